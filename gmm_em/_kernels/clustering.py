@@ -1,0 +1,108 @@
+"""k-means for trial starts, where scikit-learn's would cost more in overhead than in work.
+
+Points are stored as ``panels[p, j, lane]``, padded with points of weight zero.
+"""
+
+import math
+
+from numba import types
+
+from gmm_em._kernels import distances, tiles
+from gmm_em._kernels.compiling import kernel, reads, stage, writes
+from gmm_em._kernels.vectors import LANES, at, load, put, splat, store, total, where_greater, zeros
+from gmm_em._records import Array
+
+_WEIGHT, _NEAREST, _OWNER = range(3)
+
+
+@stage
+def draw(notes: Array, n: int, fraction: float) -> int:
+    """The point ``fraction`` of the way through weight * squared distance to a centre."""
+    remaining = 0.0
+    for i in range(n):
+        remaining += fraction * at(notes, (_WEIGHT, i)) * at(notes, (_NEAREST, i))
+    for i in range(n):
+        remaining -= at(notes, (_WEIGHT, i)) * at(notes, (_NEAREST, i))
+        if remaining < 0.0:
+            return i
+    return n - 1
+
+
+@stage
+def claim(table: Array, line: int, k: int, commit: bool, notes: Array) -> float:
+    """Return the sum of squares if centre k, at distances table[line], takes what is nearer."""
+    remaining = splat(0.0)
+    for i in range(0, table.shape[1], LANES):
+        old, new = load(notes, (_NEAREST, i)), load(table, (line, i))
+        nearest = where_greater(old, new, new, old)
+        remaining += load(notes, (_WEIGHT, i)) * nearest
+        if commit:
+            store(notes, (_OWNER, i), where_greater(old, new, k + 0.0, load(notes, (_OWNER, i))))
+            store(notes, (_NEAREST, i), nearest)
+    return total(remaining)
+
+
+@kernel(reads(2), reads(1), reads(2), types.intp, writes(2), writes(1))
+def k_means(
+    points: Array, weights: Array, draws: Array, n_rounds: int, centres: Array, owners: Array
+) -> float:
+    """Seed the last centres by greedy k-means++, run Lloyd's rounds, and return the inertia.
+
+    ``draws`` holds four uniform numbers for each centre to be seeded; the others are given.
+    """
+    n, d = points.shape
+    n_centres, n_panels = len(centres), (n + LANES - 1) // LANES
+    n_given = n_centres - len(draws)
+    panels = zeros((n_panels, d, LANES), 0.0)
+    table, notes = zeros((4, n_panels * LANES), 0.0), zeros((3, n_panels * LANES), 0.0)
+    tried, ones = zeros((4, d), 0.0), zeros((4, 1), 0.0)
+    sums = zeros((n_centres, d + 1), 0.0)
+    tiles.fill_panels(points, 0, n, points, panels)
+    for line in range(4):
+        put(ones, (line, 0), 1.0)
+    for i in range(n):
+        put(notes, (_WEIGHT, i), at(weights, (i,)))
+
+    inertia = previous = math.inf
+    for _ in range(n_rounds):
+        for i in range(n):
+            put(notes, (_NEAREST, i), 1e200)
+        k = 0
+        while k < n_centres:  # Take four centres at a time, or try four seeds for one.
+            is_seeding = k >= n_given
+            n_lines = 4 if is_seeding or k + 4 < n_given else n_given - k
+            for line in range(n_lines):
+                i = draw(notes, n, at(draws, (k - n_given, line))) if is_seeding else 0
+                for j in range(d):
+                    value = at(points, (i, j)) if is_seeding else at(centres, (k + line, j))
+                    put(tried, (line, j), value)
+            distances.diagonal(panels, n_panels, tried, ones, 0, n_lines, table)
+            best, least = 0, math.inf
+            for line in range(n_lines):
+                inertia = claim(table, line, k + line, not is_seeding, notes)
+                if inertia < least and (k > 0 or line == 0):
+                    best, least = line, inertia
+            if is_seeding:
+                inertia = claim(table, best, k, True, notes)
+                for j in range(d):
+                    put(centres, (k, j), at(tried, (best, j)))
+            k += 1 if is_seeding else n_lines
+        n_given = n_centres
+        if inertia > 0.9999 * previous:
+            break
+        previous = inertia
+
+        for i in range(n):
+            k, weight = int(at(notes, (_OWNER, i))), at(weights, (i,))
+            put(sums, (k, d), at(sums, (k, d)) + weight)
+            for j in range(d):
+                put(sums, (k, j), at(sums, (k, j)) + weight * at(points, (i, j)))
+        for k in range(n_centres):
+            for j in range(d):
+                if at(sums, (k, d)) > 0.0:
+                    put(centres, (k, j), at(sums, (k, j)) / at(sums, (k, d)))
+                put(sums, (k, j), 0.0)
+            put(sums, (k, d), 0.0)
+    for i in range(n):
+        put(owners, (i,), at(notes, (_OWNER, i)))
+    return inertia

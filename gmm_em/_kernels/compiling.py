@@ -1,0 +1,61 @@
+"""How kernels are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import types
+
+Function = Callable[..., Any]
+
+# Blanket fastmath would delete the checks for NaN and infinity.
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+#: Decorates a function that only other compiled functions call.
+stage = numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)
+
+
+def reads(ndim: int, dtype: Any = types.float64, layout: str = "C") -> Any:
+    """The type of an array argument that may be read-only."""
+    return types.Array(dtype, ndim, layout, readonly=True)
+
+
+def writes(ndim: int, dtype: Any = types.float64) -> Any:
+    """The type of an array argument that the kernel fills."""
+    return types.Array(dtype, ndim, "C")
+
+
+@dataclass
+class Kernel:
+    """A function that Python calls, and its only signature.
+
+    One signature means one compilation, and a cache index that concurrent processes
+    cannot corrupt.
+    """
+
+    function: Function
+    signature: tuple[Any, ...]
+
+    def compile(self, name: str) -> Function:
+        # numba names the cache after the function and overlooks changes to its callees.
+        sources = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+        self.function.__qualname__ = f"{name}_{zlib.crc32(sources):08x}"
+        dispatcher = numba.njit(**_OPTIONS, nogil=True)(self.function)
+        with suppress(RuntimeError):  # No folder is writable: compile in each process.
+            dispatcher.enable_caching()
+        dispatcher.compile(self.signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+
+def kernel(*signature: Any) -> Callable[[Function], Kernel]:
+    """Decorate a function that Python calls with arguments of these types."""
+    return lambda function: Kernel(function, signature)

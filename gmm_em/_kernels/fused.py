@@ -1,0 +1,199 @@
+"""The fused pass: distances, responsibilities and sums, a cache-sized tile at a time.
+
+One function is compiled once for each geometry, with or without missing cells; numba drops
+the branches that do not apply.
+"""
+
+import math
+
+from numba import types
+
+from gmm_em._kernels import distances, gaps, moments, posterior, tiles
+from gmm_em._kernels.compiling import Kernel, kernel, reads, writes
+from gmm_em._kernels.vectors import LANES, at, put, zeros
+from gmm_em._records import (
+    BEST,
+    COMPLETED,
+    DEVIANCES,
+    DISTANCES,
+    MOMENTS,
+    PROBABILITIES,
+    SCORES,
+    Array,
+)
+
+
+def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = False) -> Kernel:
+    diagonal = not (dense or shared)
+    most_narrow_columns = 7 if diagonal else 4
+
+    @kernel(
+        reads(2, layout="A"),
+        reads(1),
+        reads(1, types.int64),
+        reads(1),
+        reads(2),
+        reads(2 if diagonal else 3, layout="A"),
+        reads(2),
+        types.intp,
+        writes(2),
+        writes(3),
+    )
+    def fused_pass(
+        rows: Array,
+        weights: Array,
+        labels: Array,
+        offsets: Array,
+        means: Array,
+        factors: Array,
+        centres: Array,
+        wanted: int,
+        out: Array,
+        squares_out: Array,
+    ) -> float:
+        """Return the log-likelihood of the rows, and write what is ``wanted`` to ``out``.
+
+        For MOMENTS, ``out[k]`` starts at zero, and gets the sums about ``centres`` and then
+        the count. Empty weights or labels stand for none. The result is not finite if a
+        row cannot be scored.
+        """
+        n, d = rows.shape
+        n_components = len(means)
+        height = 256 if n_components + d <= 24 else 128
+        height = height if n > height else (n + LANES - 1) // LANES * LANES
+        width = (d + LANES - 1) // LANES * LANES
+        is_narrow = d <= most_narrow_columns
+        cutoff = posterior.UNDERFLOW if wanted == PROBABILITIES else posterior.NEGLIGIBLE
+
+        panels = zeros((height // LANES, d, LANES), 0.0)
+        tile = zeros((height + 1, width), 0.0)
+        table = zeros((n_components, height + LANES), 0.0)
+        notes = zeros((3, height + LANES), 0.0)
+        chosen = zeros((height + 1,), 0)
+        sums = zeros((n_components + 4, width), 0.0)
+        squares = zeros((len(squares_out), 1 if diagonal else width, width), 0.0)
+        wide_centres = zeros((len(centres), width), 0.0)
+        tiles.fill_tile(centres, 0, len(centres), wide_centres)
+        if not diagonal:
+            centred = zeros((height // LANES if shared else 1, d, LANES), 0.0)
+            whitened = zeros((len(centred), d, LANES), 0.0)
+            strips = zeros((width // LANES, height + 1, LANES), 0.0)
+            roots = zeros((height,), 0.0)
+        if shared:  # Once whitened, every component is a sphere of unit variance.
+            white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
+            unused_sums = zeros((1, width), 0.0)
+            for k in range(n_components):
+                put(ones, (k, 0), 1.0)
+            for k in range(0, n_components, LANES):
+                count = LANES if k + LANES < n_components else n_components - k
+                tiles.fill_panels(means, k, count, centres, panels)
+                distances.whiten(panels, 1, centres, factors, 0, True, centred, whitened, table)
+                tiles.read_panel(whitened, k, count, white_means)
+        if has_gaps:
+            depth = (n_components + LANES - 1) // LANES * LANES
+            starts, cells = zeros((height + 1,), 0), zeros((height * d + 1, 2), 0)
+            fills, by_row = zeros((height * d, depth), 0.0), zeros((height, depth), 0.0)
+            block, work = zeros((1 if diagonal else d, d, LANES), 0.0), zeros((2 * d, LANES), 0.0)
+            precisions = zeros((len(block), d, depth), 0.0)
+            uncertainty = zeros((len(block), d, depth), 0.0)
+            means_by_column = zeros((d, depth), 0.0)
+            gaps.transpose(means, n_components, d, means_by_column)
+            if diagonal:
+                gaps.diagonal_precisions(factors, precisions)
+            else:
+                gaps.dense_precisions(factors, precisions)
+
+        log_likelihood = 0.0
+        for first in range(0, n, height):
+            count = height if first + height < n else n - first
+            n_panels = (count + LANES - 1) // LANES
+            tiles.fill_panels(rows, first, count, means, panels)
+            if has_gaps:
+                n_gaps = gaps.find_gaps(rows, first, count, starts, cells)
+                gaps.condition(
+                    rows, first, count, starts, cells, means_by_column, precisions, block, work,
+                    fills, by_row,
+                )  # fmt: skip
+
+            # The E-step.
+            if shared:
+                distances.whiten(
+                    panels, n_panels, centres, factors, 0, True, centred, whitened, table
+                )
+                distances.diagonal(whitened, n_panels, white_means, ones, 0, n_components, table)
+            else:
+                step = n_components if diagonal and not has_gaps else 1
+                for k in range(0, n_components, step):
+                    if has_gaps:
+                        gaps.complete(cells, n_gaps, fills, k, panels, tile)
+                    if diagonal:
+                        distances.diagonal(panels, n_panels, means, factors, k, k + step, table)
+                    else:
+                        distances.whiten(
+                            panels, n_panels, means, factors, k, False, centred, whitened, table
+                        )
+            if has_gaps:
+                gaps.correct_distances(by_row, 0 if wanted == DISTANCES else count, table)
+            posterior.apply_knowledge(weights, labels, first, count, table, notes)
+            if wanted == DISTANCES or wanted == DEVIANCES:
+                tiles.read_table(table, first, count, out)
+            log_likelihood += posterior.responsibilities(n_panels, offsets, cutoff, table, notes)
+            if wanted == PROBABILITIES:
+                tiles.read_table(table, first, count, out)
+            if wanted == SCORES or wanted == BEST:
+                note = posterior.SCORE if wanted == SCORES else posterior.WINNER
+                for row in range(count):
+                    put(out, (first + row, 0), at(notes, (note, row)))
+            if has_gaps:
+                n_written = n_gaps if wanted == COMPLETED else 0
+                gaps.write_completed(cells, n_written, fills, table, first, out)
+            if wanted != MOMENTS:
+                continue
+            if not log_likelihood > -math.inf:
+                break
+
+            # The sums for the M-step.
+            moments.add_counts(table, n_panels, out)
+            if not is_narrow:
+                tiles.fill_tile(rows, first, count, tile)
+            if shared:  # About one centre, the squares need no responsibilities.
+                moments.add_weighted_sums(centred, n_panels, table, sums)
+                shares, own_sums, n_sets = notes, unused_sums, 1
+            else:
+                shares, own_sums, n_sets = table, sums, n_components
+            for k in range(n_sets):
+                if has_gaps:
+                    gaps.complete(cells, n_gaps, fills, k, panels, tile)
+                if is_narrow:
+                    moments.add_narrow(panels, n_panels, shares, k, centres, own_sums, squares)
+                    continue
+                n_chosen = moments.select_rows(shares, k, n_panels, chosen)
+                if n_chosen == 0:
+                    continue
+                if diagonal:
+                    moments.add_diagonal(
+                        tile, chosen, n_chosen, shares, k, wide_centres, own_sums, squares
+                    )
+                else:
+                    moments.add_dense(
+                        tile, chosen, n_chosen, shares, k, wide_centres, strips, roots, own_sums,
+                        squares, d,
+                    )  # fmt: skip
+            if has_gaps:
+                gaps.transpose(table, n_components, count, by_row)
+                gaps.add_uncertainty(count, starts, cells, precisions, by_row, block, uncertainty)
+
+        if wanted == MOMENTS:
+            if has_gaps:
+                gaps.add_to_squares(uncertainty, n_components, squares)
+            moments.write_moments(sums, squares, out, squares_out)
+        return log_likelihood
+
+    return fused_pass
+
+
+dense_pass = build_pass(dense=True)
+shared_pass = build_pass(shared=True)
+diagonal_pass = build_pass()
+dense_pass_with_gaps = build_pass(dense=True, has_gaps=True)
+diagonal_pass_with_gaps = build_pass(has_gaps=True)

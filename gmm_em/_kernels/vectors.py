@@ -1,0 +1,235 @@
+"""A vector of LANES float64 values that kernels can hold in registers.
+
+LLVM does not keep a block of accumulators in registers by itself, and numba's ``exp`` and
+``log`` are scalar. These portable LLVM vector operations fill both gaps. A float may stand
+wherever a vector is expected.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
+
+#: Two hardware registers, so that four vectors keep both multiply-add units busy.
+LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
+
+_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_BITS = ir.VectorType(ir.IntType(64), LANES)
+_FUSE = ("contract",)
+_MANTISSA_BITS = 52
+_EXPONENT_BIAS = 1023
+
+
+class _VectorType(types.Type):
+    pass
+
+
+Vector = Any  # For annotations: vectors exist only in compiled code.
+_VECTOR = _VectorType("Vector")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _floats(value: float) -> Any:
+    return ir.Constant(_FLOATS, [value] * LANES)
+
+
+def _bits(value: int) -> Any:
+    return ir.Constant(_BITS, [value] * LANES)
+
+
+def _widen(builder: Any, value: Any) -> Any:
+    if value.type == _FLOATS:
+        return value
+    first = builder.insert_element(_floats(0), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+def _lanewise(emit: Callable[..., Any], result: Any = _VECTOR) -> Any:
+    """Make ``emit(builder, *vectors)`` callable from compiled code."""
+
+    def name(*_: Any) -> None:
+        raise TypeError("vectors exist only in compiled code")
+
+    _register(name, emit, result, needs_vector=False)
+    return name
+
+
+def _register(name: Any, emit: Callable[..., Any], result: Any, needs_vector: bool) -> None:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(_widen(builder, value) for value in values))
+
+    def check(a: Any, b: Any = None, c: Any = None, d: Any = None) -> Any:
+        kinds = {a, b, c, d} - {None}
+        accepted = kinds <= {_VECTOR, types.float64} and (_VECTOR in kinds or not needs_vector)
+        return result if accepted else None
+
+    type_callable(name)(lambda context: check)
+    if needs_vector:
+        for kinds in (_VECTOR, _VECTOR), (_VECTOR, types.float64), (types.float64, _VECTOR):
+            lower_builtin(name, *kinds)(lower)
+    else:
+        lower_builtin(name, types.VarArg(types.Any))(lower)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE)
+
+
+for _name, _instruction in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv"):
+    for _operator in getattr(operator, _name), getattr(operator, "i" + _name):
+        _register(_operator, _arithmetic(_instruction), _VECTOR, needs_vector=True)
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Horner's rule on the even and the odd terms, which run side by side."""
+    square = builder.fmul(x, x)
+    halves = []
+    for *lower, highest in coefficients[0::2], coefficients[1::2]:
+        value = _floats(highest)
+        for coefficient in reversed(lower):
+            value = _multiply_add(builder, value, square, _floats(coefficient))
+        halves.append(value)
+    return _multiply_add(builder, halves[1], x, halves[0])
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    """e^x = 2^n e^r with |r| <= log(2) / 2, to 14 digits, for -708 < x < 709."""
+    rounder = _floats(1.5 * 2.0**_MANTISSA_BITS + _EXPONENT_BIAS)  # Leaves n in the low bits.
+    biased = _multiply_add(builder, x, _floats(1 / math.log(2)), rounder)
+    r = _multiply_add(builder, builder.fsub(biased, rounder), _floats(-math.log(2)), x)
+    power = builder.shl(builder.bitcast(biased, _BITS), _bits(_MANTISSA_BITS))
+    series = _polynomial(builder, r, [1 / math.factorial(i) for i in range(12)])
+    return builder.fmul(series, builder.bitcast(power, _FLOATS))
+
+
+def _log(builder: Any, x: Any) -> Any:
+    """log(2^n m) = n log(2) + 2 atanh((m - 1) / (m + 1)) with m near 1, for normal x > 0."""
+    bits = builder.bitcast(x, _BITS)
+    root_half = builder.bitcast(_floats(math.sqrt(0.5)), _BITS)
+    n = builder.ashr(builder.sub(bits, root_half), _bits(_MANTISSA_BITS))
+    m = builder.bitcast(builder.sub(bits, builder.shl(n, _bits(_MANTISSA_BITS))), _FLOATS)
+    s = builder.fdiv(builder.fsub(m, _floats(1)), builder.fadd(m, _floats(1)))
+    series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * i + 1) for i in range(10)])
+    whole = builder.sitofp(builder.trunc(n, ir.VectorType(cgutils.int32_t, LANES)), _FLOATS)
+    return _multiply_add(builder, whole, _floats(math.log(2)), builder.fmul(s, series))
+
+
+def _total(builder: Any, x: Any) -> Any:
+    width = LANES
+    while width := width // 2:
+        picks = ir.VectorType(cgutils.int32_t, width)
+        halves = (picks(list(range(start, start + width))) for start in (0, width))
+        x = builder.fadd(*(builder.shuffle_vector(x, x, half) for half in halves))
+    return builder.extract_element(x, cgutils.int32_t(0))
+
+
+def _sqrt(builder: Any, x: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS])
+    name = f"llvm.sqrt.v{LANES}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+
+
+def _where_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+def _any_greater(builder: Any, a: Any, b: Any) -> Any:
+    mask = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+
+splat = _lanewise(lambda builder, x: x)
+exp = _lanewise(_exp)
+log = _lanewise(_log)
+sqrt = _lanewise(_sqrt)
+where_greater = _lanewise(_where_greater)
+any_greater = _lanewise(_any_greater, types.boolean)
+total = _lanewise(_total, types.float64)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, values[0])
+    index = [
+        context.cast(builder, position, kind, types.intp)
+        for position, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
+    ]
+    index += [cgutils.intp_t(0)] * (array_type.ndim - len(index))
+    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+@intrinsic
+def at(typing: Any, array: Any, index: Any) -> Any:
+    """``array[index]`` without the test for negative indices."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values))
+
+    return array.dtype(array, index), lower
+
+
+@intrinsic
+def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """``array[index] = value`` without the test for negative indices."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values))
+
+    return types.void(array, index, array.dtype), lower
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The LANES values from ``index``, a tuple whose trailing zeros may be left out."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=8)
+
+    return _VECTOR(array, index), lower
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write LANES values, the inverse of `load`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values)
+        builder.store(values[2], builder.bitcast(address, _FLOATS.as_pointer()), align=8)
+
+    return types.void(array, index, _VECTOR), lower
+
+
+@intrinsic
+def zeros(typing: Any, shape: Any, like: Any) -> Any:
+    """Zeros of the type of ``like`` (0.0 or 0), aligned to a cache line.
+
+    ``np.zeros`` aligns to half a line, and is slow to compile.
+    """
+    array_type = types.Array(types.unliteral(like), len(shape), "C")
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lengths = cgutils.unpack_tuple(builder, values[0])
+        strides = [cgutils.intp_t(8)]
+        for length in reversed(lengths):
+            strides.insert(0, builder.mul(strides[0], length))
+        size = strides.pop(0)
+        memory = context.nrt.meminfo_alloc_aligned(builder, size, 64)
+        data = context.nrt.meminfo_data(builder, memory)
+        cgutils.memset(builder, data, size, 0)
+        array = context.make_array(array_type)(context, builder)
+        populate_array(array, builder.bitcast(data, array.data.type), lengths, strides, 8, memory)
+        return array._getvalue()
+
+    return array_type(types.UniTuple(types.intp, len(shape)), array_type.dtype), lower

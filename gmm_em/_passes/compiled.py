@@ -1,0 +1,67 @@
+"""The pass for rows in host memory: it hands a block to the right kernel."""
+
+import math
+
+import numpy as np
+
+from gmm_em import _kernels
+from gmm_em._records import (
+    BEST,
+    COMPLETED,
+    MOMENTS,
+    SCORES,
+    Array,
+    Block,
+    Factors,
+    Statistics,
+    stacked,
+)
+
+_NO_WEIGHTS = np.empty(0)
+_NO_LABELS = np.empty(0, np.int64)
+_NO_SQUARES = np.empty((0, 0, 0))
+
+
+def statistics(block: Block, factors: Factors, centres: Array) -> Statistics:
+    n_components, d = factors.means.shape
+    sums = np.zeros((n_components, d + 1))
+    squares = np.empty((*factors.whiteners.shape[:-1], d))
+    log_likelihood = _run(block, factors, centres, MOMENTS, sums, stacked(squares))
+    return Statistics(centres, sums, squares, log_likelihood)
+
+
+def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]:
+    """A line of output for each row, and the rows' log-likelihood."""
+    if wanted == COMPLETED:
+        out = np.array(block.rows, np.float64, order="C")
+    else:
+        out = np.empty((len(block.rows), 1 if wanted in (SCORES, BEST) else len(factors.means)))
+    return out, _run(block, factors, factors.centres, wanted, out, _NO_SQUARES)
+
+
+def _run(
+    block: Block, factors: Factors, centres: Array, wanted: int, out: Array, squares: Array
+) -> float:
+    rows, weights, labels, _ = block
+    if rows.dtype != np.float64 or not rows.flags.aligned:
+        rows = rows.astype(np.float64)
+    weights = _NO_WEIGHTS if weights is None else weights
+    labels = _NO_LABELS if labels is None else labels
+    arguments = (rows, weights, labels, *factors, centres, wanted, out, squares)
+
+    is_diagonal = factors.whiteners.ndim == 2
+    if is_diagonal:
+        log_likelihood = _kernels.diagonal_pass(*arguments)
+    elif len(centres) < len(factors.means):
+        log_likelihood = _kernels.shared_pass(*arguments)
+    else:
+        log_likelihood = _kernels.dense_pass(*arguments)
+
+    # A gap spoils the sum, so complete rows need never be searched for one.
+    if math.isfinite(log_likelihood) or not np.isnan(rows).any():
+        return log_likelihood
+    if wanted == MOMENTS:
+        out[:] = 0
+    if is_diagonal:
+        return _kernels.diagonal_pass_with_gaps(*arguments)
+    return _kernels.dense_pass_with_gaps(*arguments)

@@ -1,0 +1,130 @@
+"""The plain records that pass between the layers."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gmm_em import _kernels
+
+Array = Any  # A NumPy array or, in a block and what is made from it, any library's.
+
+# What a pass can be asked for. A deviance is a squared distance corrected for what is known
+# of the row (gaps and labels), so that log(weight * density) = offset - deviance / 2.
+MOMENTS, SCORES, BEST, PROBABILITIES, DISTANCES, DEVIANCES, COMPLETED = range(7)
+
+
+class FitError(ValueError):
+    """This start cannot be carried on, though another might be."""
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a source."""
+
+    rows: Array  # (n, d), of any numeric dtype and layout; NaN is a missing cell
+    weights: Array | None = None  # (n,) float64
+    labels: Array | None = None  # (n,) int64, -1 where unknown
+    start: int = 0  # the first row's position in the source
+
+    def take(self, which: Any) -> "Block":
+        """The rows that a slice or a boolean mask picks."""
+        is_slice = isinstance(which, slice)
+        return Block(
+            self.rows[which, ...] if is_slice else self.rows[which],
+            None if self.weights is None else self.weights[which],
+            None if self.labels is None else self.labels[which],
+            self.start + (which.start if is_slice else 0),
+        )
+
+    def counted(self) -> "Block":
+        """The block without its rows of weight zero."""
+        return self if self.weights is None else self.take(self.weights > 0)
+
+
+class Factors(NamedTuple):
+    """All that a pass sees of a model.
+
+    ``whiteners`` turn a centred row into a standard normal one, and their shape is the
+    geometry: dense (K, d, d) and shared (1, d, d) hold lower triangles; diagonal (K, d) or
+    (K, 1) holds reciprocal standard deviations.
+    """
+
+    offsets: Array  # (K,): log(weight * density) at each component's own mean
+    means: Array  # (K, d)
+    whiteners: Array
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.whiteners) < len(self.means)
+
+    @property
+    def centres(self) -> Array:
+        """Where sums lose fewest digits or, if the geometry is shared, cost least."""
+        return self.means[self.offsets.argmax(), None] if self.is_shared else self.means
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that one core spends on a row."""
+        n_components, d = self.means.shape
+        return 2 * d + n_components * (2.5 + d / 4) + self.whiteners.size / 16
+
+
+@dataclass(slots=True)
+class Statistics:
+    """Responsibility-weighted sums over rows, taken about centres near the means.
+
+    Centring keeps the digits of offset data. Statistics about the same centres merge by
+    addition, which is all that threads, batches and partitions need.
+    """
+
+    centres: Array  # (K, d), or (1, d) for all
+    sums: Array  # (K, d + 1): the sum of r (x - centre), and last the sum of r
+    squares: Array  # (K, d, d), pooled (1, d, d), or diagonals (K, d)
+    log_likelihood: float
+    is_accurate: bool = True  # False if moving the centres cancelled too many digits
+
+    @property
+    def counts(self) -> Array:
+        return self.sums[:, -1]
+
+    def __add__(self, other: Self) -> "Statistics":
+        same = other if other.centres is self.centres else other.about(self.centres)
+        return Statistics(
+            self.centres,
+            self.sums + same.sums,
+            self.squares + same.squares,
+            self.log_likelihood + same.log_likelihood,
+        )
+
+    def __mul__(self, scale: float) -> "Statistics":
+        return Statistics(
+            self.centres, self.sums * scale, self.squares * scale, self.log_likelihood * scale
+        )
+
+    def about(self, centres: Array) -> "Statistics":
+        """The same rows, summed about other centres."""
+        return self if np.array_equal(centres, self.centres) else self._moved(centres, False)
+
+    def centred(self, if_empty: Array) -> "Statistics":
+        """About the means, so that ``squares`` is the scatter."""
+        return self._moved(if_empty, True)
+
+    def _moved(self, centres: Array, to_means: bool) -> "Statistics":
+        centres, sums, squares = centres.copy(), self.sums.copy(), self.squares.copy()
+        is_accurate = _kernels.move_centres(
+            self.sums, self.centres, stacked(self.squares), to_means, centres, sums,
+            stacked(squares),
+        )  # fmt: skip
+        return Statistics(centres, sums, squares, self.log_likelihood, is_accurate)
+
+
+def stacked(squares: Array) -> Array:
+    """A view with three axes: diagonals become matrices of one line."""
+    return squares if squares.ndim == 3 else squares[:, None]
+
+
+def diagonals(matrices: Array) -> Array:
+    """A writable view of the diagonals of a contiguous stack; diagonals stay as they are."""
+    if matrices.ndim == 2:
+        return matrices
+    return matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1]
