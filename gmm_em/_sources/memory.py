@@ -1,0 +1,81 @@
+"""Rows in one array: in host memory, in a memory-mapped file or on a device."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gmm_em._arrays import namespace
+from gmm_em._records import Array, Block
+from gmm_em._sources.base import Result, Source
+from gmm_em._sources.tables import float_type
+from gmm_em._threads import ordered_map
+
+# Times are in nanoseconds.
+_SHORTEST_BLOCK = 4e5  # Pays for a thread.
+_TYPICAL_BLOCK = 4e6  # Makes the Python around a block negligible.
+_LONGEST_BLOCK = 2e8  # Lets Ctrl-C through.
+_FEWEST_ROWS = 1024  # Pay for merging a block's statistics.
+_MOST_CELLS = 2**19  # A block widened to float64 stays in the cache.
+_DEVICE_CELLS = 2**26
+
+
+class ArraySource(Source):
+    def __init__(self, block: Block, threaded: bool = True) -> None:
+        self.block = block
+        self.threaded = threaded
+        self.n_features = block.rows.shape[1]
+        self.dtype = float_type(block.rows.dtype)
+        self.is_on_host = isinstance(block.rows, np.ndarray)
+
+    def reduce(self, function: Callable[[Block], Result], cost: float) -> Result:
+        n = self.block.rows.shape[0]
+        if not self.is_on_host:  # The pass cuts it, so that one result is sent back.
+            return function(self.block)
+        height = self._height(cost, self.n_features)
+        if height >= n:
+            return function(self.block)
+        return reduce(operator.add, self._run(function, height))
+
+    def map(
+        self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
+    ) -> Array:
+        rows = self.block.rows
+        xp, n, width = namespace(rows), rows.shape[0], self.n_features + math.prod(line)
+        height = self._height(cost, width) if self.is_on_host else _DEVICE_CELLS // width
+        dtype = dtype if self.is_on_host else getattr(xp, np.dtype(dtype).name)
+        if height >= n:
+            return xp.astype(function(self.block), dtype, copy=False)
+        out = xp.empty((n, *line), dtype=dtype, device=rows.device)
+
+        def fill(block: Block) -> None:
+            first = block.start - self.block.start
+            lines = xp.astype(function(block), dtype, copy=False)
+            out[first : first + lines.shape[0], ...] = lines
+
+        for _ in self._run(fill, height):
+            pass
+        return out
+
+    def _height(self, cost: float, width: int) -> int:
+        """The rows in a block."""
+        n = self.block.rows.shape[0]
+        time = n * cost
+        if time < 2 * _SHORTEST_BLOCK and (n * width <= _MOST_CELLS or cost == 0):
+            return n
+        block_time = min(max(time / 16, _SHORTEST_BLOCK), _TYPICAL_BLOCK)
+        height = min(block_time / cost, _MOST_CELLS / width)
+        height = max(height, min(_FEWEST_ROWS, n / 2, _LONGEST_BLOCK / cost), 64)
+        n_blocks = n / height  # A power of two, while few, so that threads end together.
+        n_blocks = 2 ** round(math.log2(max(n_blocks, 1))) if n_blocks < 32 else n_blocks
+        return math.ceil(n / n_blocks / 16) * 16
+
+    def _run(self, function: Callable[[Block], Result], height: int) -> Iterator[Result]:
+        n = self.block.rows.shape[0]
+        return (ordered_map if self.threaded and self.is_on_host else map)(
+            lambda first: function(self.block.take(slice(first, min(first + height, n)))),
+            range(0, n, height),
+        )
