@@ -1,0 +1,201 @@
+"""The fitted half of the estimator: its attributes, and all that reads them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gmm_em import _sampling, _scoring
+from gmm_em._fitting.covariance_models import covariance_model
+from gmm_em._fitting.regularisers import Floor, relative_floor
+from gmm_em._imputing import impute
+from gmm_em._mixture import Mixture
+from gmm_em._parameters import LEAST_WEIGHT, Parameters, factors_from_cholesky, inverses
+from gmm_em._records import BEST, PROBABILITIES, SCORES, Array, Factors
+from gmm_em._shapes import Shape
+from gmm_em._sources import Source, open_source
+
+
+class FittedMixture(DensityMixin, BaseEstimator):
+    """Reads the attributes afresh at each call, since people assign and edit them."""
+
+    covariance_type: str
+    random_state: Any
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The most probable component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            NaN, NA, null and masked cells are missing, here and in every method.
+
+        Returns
+        -------
+        labels : array of shape (n,)
+        """
+        return self._evaluate(X, BEST)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Each component's probability, (n, K), for rows (n, d)."""
+        return self._evaluate(X, PROBABILITIES)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log-density, (n,), of the observed cells of rows (n, d)."""
+        return self._evaluate(X, SCORES)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log-density of rows (n, d), with optional weights (n,). y is ignored."""
+        total, weight = _scoring.log_likelihood(*self._open(X, sample_weight))
+        return total / weight
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's criterion, -2 log L + 2 p. Lower is better; weights are counts."""
+        return self._criteria(*self._open(X, sample_weight))["aic"]
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The Bayesian criterion, -2 log L + p log n. Lower is better; weights are counts."""
+        return self._criteria(*self._open(X, sample_weight))["bic"]
+
+    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """BIC plus a charge for overlap, -2 sum log max r. Lower is better; weights are counts."""
+        return self._criteria(*self._open(X, sample_weight), with_icl=True)["icl"]
+
+    def impute(self, X: Any) -> Any:
+        """A copy of the table (n, d), of its own kind, with conditional means in its gaps."""
+        return impute(X, *self._open(X))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+        """Draw rows in random order.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or Generator, optional
+            Overrides the estimator's.
+
+        Returns
+        -------
+        X : array of shape (n_samples, d)
+        labels : array of shape (n_samples,)
+        """
+        state = self.random_state if random_state is None else random_state
+        return _sampling.draw(*self._read("covariances_"), n_samples, state, self._dtype())
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The distribution that ``weights_``, ``means_`` and ``covariances_`` now describe."""
+        weights, means, stack = self._read("covariances_")
+        parameters = Parameters.of(np.maximum(weights, LEAST_WEIGHT), means.copy(), stack.copy())
+        return Mixture._of(parameters, self._shape("covariances_"))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _evaluate(self, X: Any, wanted: int) -> Array:
+        source, factors = self._open(X)
+        dtype = self._dtype() if source.dtype == np.float32 else np.float64
+        return _scoring.evaluate(source, factors, wanted, dtype)
+
+    def _criteria(
+        self, source: Source, factors: Factors, with_icl: bool = False
+    ) -> dict[str, float]:
+        total, n = _scoring.log_likelihood(source, factors)
+        require_counts(source, n)
+        size = getattr(self, "n_parameters_", None)
+        if size is None or self._fitted_as[1:] != factors.means.shape:  # Assigned by hand.
+            size = count_parameters(self.covariance_type, *factors.means.shape)
+        found = {"log_likelihood": total, "aic": 2 * (size - total)}
+        found["bic"] = size * math.log(n) - 2 * total
+        if with_icl:
+            found["icl"] = found["bic"] - 2 * _scoring.log_certainty(source, factors)
+        return found
+
+    def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Factors]:
+        arrays = self._read("precisions_cholesky_")
+        source, header = open_source(X, sample_weight)
+        self._check_columns(header, source)
+        return source, factors_from_cholesky(*arrays, getattr(X, "shape", [1])[0])
+
+    def _check_columns(self, header: Any, source: Source) -> None:
+        d = np.shape(self.means_)[1]
+        if type(header) is not np.ndarray or hasattr(self, "feature_names_in_"):
+            validate_data(self, header, reset=False, skip_check_array=True)
+        if source.n_features != d:
+            raise ValueError(
+                f"X has {source.n_features} features, but {type(self).__name__} is expecting "
+                f"{d} features as input."
+            )
+
+    def _read(self, name: str) -> tuple[Array, Array, Array]:
+        """Weights, means and the stack in the named attribute, as float64."""
+        if not hasattr(self, "means_"):
+            check_is_fitted(self)
+        means = np.ascontiguousarray(self.means_, np.float64)
+        weights = np.asarray(self.weights_, np.float64)
+        if means.ndim != 2 or weights.shape != means.shape[:1]:
+            raise ValueError(
+                f"weights_ and means_ should have the shapes (K,) and (K, d), but got "
+                f"{weights.shape} and {means.shape}."
+            )
+        return weights, means, self._shape(name).to_stack(getattr(self, name), *means.shape, name)
+
+    def _shape(self, name: str) -> Shape:
+        """That of the fit, though covariance_type may have been set for the next."""
+        if hasattr(self, "_fitted_as"):
+            shape = covariance_model(self._fitted_as[0]).shape
+            if np.shape(getattr(self, name)) == shape.public(*np.shape(self.means_)):
+                return shape
+        return covariance_model(self.covariance_type).shape
+
+    def _dtype(self) -> type[np.floating]:
+        return np.float32 if np.asarray(self.means_).dtype == np.float32 else np.float64
+
+    def _parameters(self) -> Parameters:
+        """The model as it scores, for EM to carry on from."""
+        weights, means, cholesky = self._read("precisions_cholesky_")
+        weights = np.maximum(weights, LEAST_WEIGHT)
+        factors = factors_from_cholesky(weights, means.copy(), cholesky.copy(), math.inf)
+        return Parameters(weights, factors.means, self._read("covariances_")[2].copy(), factors)
+
+    def _write(self, parameters: Parameters, dtype: type[np.floating]) -> None:
+        """Set the attributes that describe the distribution."""
+        weights, means, covariances, (_, _, whiteners) = parameters
+        n_components, d = means.shape
+        if dtype == np.float32 and covariances.ndim == 3:
+            covariances = Floor(np.zeros(d), relative_floor(dtype, d))(covariances.copy())
+            whiteners = Parameters.of(weights, means, covariances).factors.whiteners
+        shape = covariance_model(self.covariance_type).shape
+        cholesky = whiteners.mT if whiteners.ndim == 3 else whiteners
+        with np.errstate(over="ignore", under="ignore"):
+            stacks = [
+                shape.to_public(np.array(stack, dtype, order="C"), n_components, d)
+                for stack in (covariances, inverses(whiteners), cholesky)
+            ]
+        if dtype == np.float32 and not all(np.isfinite(stack).all() for stack in stacks):
+            raise ValueError("The variances of X are beyond float32's range. Pass float64 data.")
+        self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
+        self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
+        self._fitted_as = self.covariance_type, n_components, d
+
+
+def count_parameters(covariance_type: str, n_components: int, d: int) -> int:
+    return (
+        n_components * (d + 1) - 1 + covariance_model(covariance_type).n_parameters(n_components, d)
+    )
+
+
+def require_counts(source: Source, total_weight: float) -> None:
+    if total_weight < 1 + 1e-4 and not source.census.has_whole_weights:
+        raise ValueError(
+            f"sample_weight sums to {total_weight:.3g}, but the criteria take that sum as the "
+            "number of rows. Pass counts, not normalised weights."
+        )

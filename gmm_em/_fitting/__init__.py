@@ -1,0 +1,1 @@
+"""Fitting: the EM loop and all that surrounds it. Start reading at `loop`."""

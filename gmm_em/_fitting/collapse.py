@@ -1,0 +1,53 @@
+"""Telling a collapsed component from a real one.
+
+The likelihood has no maximum: a component that shrinks onto a few rows raises it without
+limit. Such a component has only a handful of rows, is far thinner than the rest in some
+direction, and lies among them. Many tied rows are a real spike, and a lone outlier is real
+too.
+"""
+
+import numpy as np
+
+from gmm_em._parameters import Parameters
+from gmm_em._records import Array, diagonals
+from gmm_em._threads import serial_blas
+
+THINNEST = 0.03  # A handful's variance, as a share of the pooled one in the same direction.
+
+
+def find_collapsed(parameters: Parameters, n_rows: Array) -> Array:
+    """Which components are empty or collapsed, given how many rows each holds."""
+    weights, means, covariances, factors = parameters
+    d = means.shape[1]
+    is_dense = covariances.ndim == 3
+    is_suspect = n_rows < (max(10, 2 * d + 6) if is_dense else 10)
+    if not is_suspect.any():
+        return is_suspect
+    is_empty = n_rows < 0.5
+    if len(covariances) == 1:
+        return is_empty
+
+    suspects = np.flatnonzero(is_suspect & ~is_empty)
+    pooled = np.einsum("k,k...->...", weights, covariances)
+    with serial_blas(d):
+        if is_dense:
+            whiteners = factors.whiteners[suspects]
+            thinness = np.linalg.eigvalsh(whiteners @ pooled @ whiteners.mT)[:, -1]
+        else:
+            thinness = (pooled / covariances[suspects]).max(axis=1)
+        suspects = suspects[thinness > 1 / THINNEST]
+        if len(suspects):
+            offsets = means[suspects].T - means[:, :, None]  # (K, d, suspects)
+            reach = covariances + pooled
+            pulls = np.linalg.solve(reach, offsets) if is_dense else offsets / reach[:, :, None]
+            distances = (offsets * pulls).sum(axis=1)
+            distances[suspects, np.arange(len(suspects))] = distances[is_empty] = np.inf
+            suspects = suspects[distances.min(axis=0) < (d**0.5 + 4) ** 2]
+    is_empty[suspects] = True
+    return is_empty
+
+
+def pooled_variances(parameters: Parameters) -> Array:
+    """Each column's variance within components, given the other columns."""
+    pooled = np.einsum("k,k...->...", parameters.weights, parameters.covariances)
+    return pooled if pooled.ndim == 1 else 1 / diagonals(np.linalg.inv(pooled)[None])[0]

@@ -1,0 +1,204 @@
+"""The covariance models: each maps the components' scatter to their covariances."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gmm_em import _kernels
+from gmm_em._records import Array
+from gmm_em._shapes import DIAG, FULL, SPHERICAL, TIED, Shape
+from gmm_em._threads import serial_blas
+
+Regulariser = Callable[[Array], Array]
+
+_TURNS_PER_STEP = 5  # Enough within EM, whose next M-step carries on from there.
+_TURNS_FROM_COLD = 2000
+
+
+class CovarianceModel(ABC):
+    shape: Shape
+
+    @abstractmethod
+    def estimate(
+        self, counts: Array, scatter: Array, regularise: Regulariser, previous: Array | None
+    ) -> Array:
+        """The stack of covariances that maximises the expected log-likelihood."""
+
+    @abstractmethod
+    def n_parameters(self, n_components: int, d: int) -> int:
+        """How many free numbers the covariances hold."""
+
+    @abstractmethod
+    def fewest_rows(self, n_components: int, d: int) -> int:
+        """With fewer rows than this, some covariance must be singular."""
+
+
+class Full(CovarianceModel):
+    shape = FULL
+
+    def estimate(
+        self, counts: Array, scatter: Array, regularise: Regulariser, previous: Array | None
+    ) -> Array:
+        return regularise(scatter / counts[:, None, None])
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components * d * (d + 1) // 2
+
+    def fewest_rows(self, n_components: int, d: int) -> int:
+        return n_components * (d + 1)
+
+
+class Tied(CovarianceModel):
+    shape = TIED
+
+    def estimate(
+        self, counts: Array, scatter: Array, regularise: Regulariser, previous: Array | None
+    ) -> Array:
+        return regularise(scatter / counts.sum())  # The pass has pooled the scatter.
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return d * (d + 1) // 2
+
+    def fewest_rows(self, n_components: int, d: int) -> int:
+        return n_components + d
+
+
+class Diagonal(CovarianceModel):
+    shape = DIAG
+
+    def estimate(
+        self, counts: Array, scatter: Array, regularise: Regulariser, previous: Array | None
+    ) -> Array:
+        return regularise(scatter / counts[:, None])
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components * d
+
+    def fewest_rows(self, n_components: int, d: int) -> int:
+        return 2 * n_components
+
+
+class Spherical(Diagonal):
+    shape = SPHERICAL
+
+    def estimate(
+        self, counts: Array, scatter: Array, regularise: Regulariser, previous: Array | None
+    ) -> Array:
+        return regularise((scatter.sum(axis=1) / (counts * scatter.shape[1]))[:, None])
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components
+
+
+@dataclass
+class Constrained(CovarianceModel):
+    """Volume, form and orientation are each "E"qual, "V"ariable or the "I"dentity.
+
+    Form is what the literature calls shape. The orientation gives the axes; volume and form
+    are then fitted to the sample variances along them.
+    """
+
+    volume: str
+    form: str
+    orientation: str
+
+    def __post_init__(self) -> None:
+        self.shape = DIAG if self.orientation == "I" else FULL
+
+    def estimate(
+        self, counts: Array, scatter: Array, regularise: Regulariser, previous: Array | None
+    ) -> Array:
+        weights = counts / counts.sum()
+        if self.form == "I":
+            variance = regularise(np.full((1, 1), scatter.mean(axis=1).sum() / counts.sum()))
+            return np.full(scatter.shape, variance)
+        if self.orientation == "I":
+            return self._fit(weights, regularise(scatter / counts[:, None]))[1]
+        with serial_blas(scatter.shape[1]):
+            samples = regularise(scatter / counts[:, None, None])
+            if self.orientation == "V":
+                spreads, axes = _principal_axes(samples)
+                variances = self._fit(weights, spreads)[1]
+            else:
+                _, variances, axes = self._fit_common_axes(weights, samples, previous)
+            covariances = (axes.mT * variances[:, None]) @ axes
+        return (covariances + covariances.mT) / 2
+
+    def _fit(
+        self,
+        weights: Array,
+        spreads: Array,
+        n_turns: int = 0,
+        rotated: Array = np.empty((0, 0, 0)),  # noqa: B008
+        axes: Array = np.empty((0, 0, 0)),  # noqa: B008
+    ) -> tuple[float, Array, Array]:
+        variances = np.empty(spreads.shape)
+        equal = self.volume == "E", self.form == "E"
+        loss = _kernels.constrain(weights, *equal, n_turns, rotated, axes, spreads, variances)
+        return loss, variances, axes
+
+    def _fit_common_axes(
+        self, weights: Array, samples: Array, previous: Array | None
+    ) -> tuple[float, Array, Array]:
+        if previous is None:  # There are local optima: try every natural set of axes.
+            pooled = np.einsum("k,kij->ij", weights, samples)
+            guesses, n_turns = [pooled, np.diag(pooled.diagonal()), *samples], _TURNS_FROM_COLD
+        else:  # An uneven blend has the axes that the previous covariances share.
+            blend = np.sqrt(np.arange(2, len(previous) + 2)) / (previous.trace(0, 1, 2) + 1e-300)
+            guesses, n_turns = [np.einsum("k,kij->ij", blend, previous)], _TURNS_PER_STEP
+        fits = []
+        for guess in guesses:
+            axes = _principal_axes(guess[None])[1]
+            rotated = axes @ samples @ axes.mT
+            fits.append(
+                self._fit(weights, rotated.diagonal(0, 1, 2).copy(), n_turns, rotated, axes)
+            )
+        return min(fits, key=lambda fit: fit[0])
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        copies = {"I": 0, "E": 1, "V": n_components}
+        angles = d * (d - 1) // 2
+        return copies[self.volume] + copies[self.form] * (d - 1) + copies[self.orientation] * angles
+
+    def fewest_rows(self, n_components: int, d: int) -> int:
+        if self.orientation == "I":
+            return 2 * n_components if "V" in (self.volume, self.form) else n_components + 1
+        return n_components * (d + 1) if self.form == "V" else 2 * n_components + d
+
+
+def _principal_axes(matrices: Array) -> tuple[Array, Array]:
+    """Eigenvalues in rising order, and eigenvectors, one to a line.
+
+    LAPACK finds small eigenvalues to full precision only if the large columns come first.
+    """
+    order = np.argsort(-matrices[0].diagonal())
+    values, vectors = np.linalg.eigh(matrices.take(order, axis=1).take(order, axis=2))
+    return np.maximum(values, 0), vectors.mT.take(order.argsort(), axis=2)
+
+
+MCLUST_MODELS: dict[str, CovarianceModel] = {
+    "EII": Constrained(*"EII"),
+    "VII": Spherical(),
+    "EEI": Constrained(*"EEI"),
+    "VEI": Constrained(*"VEI"),
+    "EVI": Constrained(*"EVI"),
+    "VVI": Diagonal(),
+    "EEE": Tied(),
+    "VEE": Constrained(*"VEE"),
+    "EVE": Constrained(*"EVE"),
+    "VVE": Constrained(*"VVE"),
+    "EEV": Constrained(*"EEV"),
+    "VEV": Constrained(*"VEV"),
+    "EVV": Constrained(*"EVV"),
+    "VVV": Full(),
+}
+_CLASSIC = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+MODELS = {name: MCLUST_MODELS[code] for name, code in _CLASSIC.items()} | MCLUST_MODELS
+
+
+def covariance_model(name: str) -> CovarianceModel:
+    if not isinstance(name, str) or name not in MODELS:
+        raise ValueError(f"covariance_type must be one of {list(MODELS)}, got {name!r}.")
+    return MODELS[name]

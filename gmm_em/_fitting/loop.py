@@ -1,0 +1,57 @@
+"""The EM loop. Every fit, trial start and sweep runs through `iterate`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from gmm_em import _passes
+from gmm_em._fitting.acceleration import Accelerator
+from gmm_em._fitting.maximizer import Maximizer
+from gmm_em._parameters import Parameters
+from gmm_em._records import Factors, Statistics
+from gmm_em._sources import Source
+
+
+class Step(NamedTuple):
+    """What one pass over the rows achieved."""
+
+    before: Parameters
+    log_likelihood: float  # per row, under `before`
+    statistics: Statistics  # under `before`
+    after: Parameters
+
+
+def iterate(
+    source: Source, maximize: Maximizer, parameters: Parameters, accelerate: bool
+) -> Iterator[Step]:
+    """Yield a step for each pass over the rows, for as long as the caller wants more."""
+    accelerator = Accelerator(maximize)
+    while True:
+        step = em_step(source, maximize, parameters)
+        yield step
+        if accelerate and (leap := accelerator.leap(step.statistics, step.after)):
+            landing = em_step(source, maximize, leap)
+            if accelerator.accepts(landing.statistics):
+                step = landing
+            yield step  # After a leap that lost likelihood, the same step again.
+        parameters = step.after
+
+
+def em_step(source: Source, maximize: Maximizer, parameters: Parameters) -> Step:
+    statistics = expect(source, parameters.factors)
+    log_likelihood = statistics.log_likelihood / source.census.weight
+    return Step(
+        parameters, log_likelihood, statistics, maximize(statistics, parameters.covariances)
+    )
+
+
+def expect(source: Source, factors: Factors) -> Statistics:
+    """The E-step: each component's weight, mean and scatter under these factors."""
+    centres = factors.centres
+    for _ in range(3):
+        statistics = source.reduce(partial(_passes.statistics, factors, centres), factors.cost)
+        statistics = statistics.centred(if_empty=factors.means)
+        if statistics.is_accurate:
+            break
+        centres = statistics.centres  # They were far from the means: sum again about those.
+    return statistics

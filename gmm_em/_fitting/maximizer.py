@@ -1,0 +1,56 @@
+"""The M-step. It sees statistics, never rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gmm_em._fitting.covariance_models import CovarianceModel, Regulariser
+from gmm_em._parameters import LEAST_WEIGHT, Parameters
+from gmm_em._records import Array, Statistics
+
+
+class Given(NamedTuple):
+    """Parameters that the user supplies; None where they are left to the fit."""
+
+    weights: Array | None = None
+    means: Array | None = None
+    covariances: Array | None = None
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return sum(values is not None for values in self)
+
+    def over(self, parameters: Parameters) -> Parameters:
+        """The parameters with the given ones put in their place."""
+        if self.count == 0:
+            return parameters
+        pairs = zip(self, parameters[:3], strict=True)
+        return Parameters.of(*(found if given is None else given for given, found in pairs))
+
+
+@dataclass
+class Maximizer:
+    model: CovarianceModel
+    regularise: Regulariser
+    fixed: Given = Given()  # noqa: RUF009
+
+    def __call__(self, statistics: Statistics, previous: Array | None) -> Parameters:
+        """The best parameters for centred statistics, given the previous covariances."""
+        weights, means, covariances = self.fixed
+        counts = statistics.counts
+        total = counts.sum()
+        if weights is None:
+            weights = np.maximum(counts / total, LEAST_WEIGHT)
+        if means is None:
+            means = statistics.centres
+        else:
+            statistics = statistics.about(means)
+        if covariances is None:
+            counts = np.maximum(counts, total * 1e-200)  # An empty component has no scatter.
+            covariances = self.model.estimate(counts, statistics.squares, self.regularise, previous)
+        return Parameters.of(weights, means, covariances)
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        sizes = n_components - 1, n_components * d, self.model.n_parameters(n_components, d)
+        return sum(size for size, fixed in zip(sizes, self.fixed, strict=True) if fixed is None)

@@ -1,0 +1,88 @@
+"""Moves out of a poor optimum: add components where rows are ill served, remove the idlest."""
+
+import numpy as np
+
+from gmm_em import _passes
+from gmm_em._fitting.sample import Sample, k_means
+from gmm_em._parameters import Parameters
+from gmm_em._records import BEST, DEVIANCES, Array
+from gmm_em._shapes import Shape
+
+
+def split(
+    parameters: Parameters, count: int, sample: Sample, shape: Shape, rng: np.random.Generator
+) -> Parameters:
+    """Cut up to ``count`` components in two by k-means. Wide and heavy ones are likelier."""
+    n_components, points = len(parameters.weights), sample.standardised
+    owners = _passes.evaluate(parameters.factors, BEST, sample.block).astype(np.intp)
+    centred = points - sample.standardise(parameters.means)[owners]
+    squares = np.einsum("ij,ij,i->i", centred, centred, sample.weights)
+    urgency = np.bincount(owners, squares, n_components) * rng.exponential(size=n_components)
+
+    parents, children, means = [], [], parameters.means.copy()
+    for k in np.argsort(-urgency)[:count]:
+        if len(own := np.flatnonzero(owners == k)) < 2:
+            continue
+        weights, rows = sample.weights[own], sample.filled[own]
+        sides, _ = k_means(points[own], weights, points[:0], rng.random((2, 4)), 5)
+        left, right = weights * (sides == 0), weights * sides
+        if right.any() and left.any():
+            means[k] = rows[0] + np.einsum("i,ij", left, rows - rows[0]) / left.sum()
+            children.append(rows[0] + np.einsum("i,ij", right, rows - rows[0]) / right.sum())
+            parents.append(k)
+    return with_twins(parameters._replace(means=means), parents, children, shape)
+
+
+def with_twins(
+    parameters: Parameters, parents: list[int], places: list[Array], shape: Shape
+) -> Parameters:
+    """Add a copy of each parent at a new place, with half of its weight."""
+    lineage = np.array([*range(len(parameters.weights)), *parents])
+    weights = (parameters.weights / np.bincount(lineage))[lineage]
+    means = np.vstack([parameters.means, *places])
+    return Parameters.of(weights, means, parameters.take(lineage, shape).covariances)
+
+
+def prune(
+    parameters: Parameters,
+    n_kept: int,
+    is_collapsed: Array,
+    sample: Sample,
+    shape: Shape,
+    n_spared: int = 0,
+) -> Parameters:
+    """Remove collapsed components, then those whose rows would miss them least.
+
+    The last ``n_spared`` stay unless they have collapsed, as do all with labelled rows.
+    """
+    weights, factors = parameters.weights.copy(), parameters.factors
+    deviances = _passes.evaluate(factors, DEVIANCES, sample.block)
+    log_joint = np.maximum(factors.offsets - deviances / 2, -1e200)
+    every_row, total = np.arange(len(log_joint)), sample.weights.sum()
+    bias = np.zeros(len(weights))
+    bias[len(bias) - n_spared :] = 1e280
+    bias[is_collapsed] = -1e250
+    if sample.block.labels is not None:
+        bias[sample.block.labels[sample.block.labels >= 0]] = np.inf
+    is_removed = np.zeros(len(weights), bool)
+    for _ in range(len(weights) - n_kept):
+        first = log_joint.argmax(axis=1)
+        best = log_joint[every_row, first]
+        log_joint[every_row, first] = -1e300
+        second = log_joint.argmax(axis=1)
+        lead = best - log_joint[every_row, second]
+        log_joint[every_row, first] = best
+        # Between its two likeliest components, what a row loses if either one goes.
+        loss = np.log1p(np.exp(-lead)) * sample.weights
+        losses = np.bincount(first, loss + lead * sample.weights, len(weights))
+        losses += np.bincount(second, loss, len(weights))
+        k = np.argmin(losses + total * np.log1p(-np.minimum(weights, 0.999)) + bias)
+
+        heirs = np.bincount(second, sample.weights * (first == k), len(weights))
+        weights += weights[k] * heirs / max(heirs.sum(), 1e-300)
+        is_removed[k], bias[k], log_joint[:, k] = True, np.inf, -1e300
+
+    kept = np.arange(n_kept)  # Newcomers take the free places, so that labels keep theirs.
+    kept[is_removed[:n_kept]] = n_kept + np.flatnonzero(~is_removed[n_kept:])
+    survivors = parameters.take(kept, shape)
+    return Parameters.of(weights[kept] / weights[kept].sum(), *survivors[1:3])

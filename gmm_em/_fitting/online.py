@@ -1,0 +1,85 @@
+"""Stepwise online EM (Cappe and Moulines 2009): running statistics, a batch at a time."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gmm_em._fitting.fitter import Plan
+from gmm_em._fitting.loop import expect
+from gmm_em._fitting.maximizer import Maximizer
+from gmm_em._fitting.regularisers import Floor, Ridge, relative_floor
+from gmm_em._parameters import Parameters
+from gmm_em._records import Array, Statistics, diagonals
+from gmm_em._shapes import TIED
+from gmm_em._sources import Source
+
+# A batch's step is about this many times its share of the weight so far, whatever its size.
+# 1 would keep every early, poor E-step at full weight; 3 forgets them and loses little.
+_FORGETTING = 3
+
+
+@dataclass
+class Stream:
+    """What a model remembers of its rows."""
+
+    weight: float = 1000.0  # What a model that was not fitted here is taken to have seen.
+    floor: Array | None = None
+    running: Statistics | None = None  # Scaled to weight one.
+
+    @classmethod
+    def after(cls, maximize: Maximizer, weight: float) -> Self:
+        floor = maximize.regularise
+        return cls(weight, floor.variances if isinstance(floor, Floor) else None)
+
+    def as_state(self) -> dict[str, Any]:
+        """Plain values and arrays, for a pickle or a file."""
+        state = {"weight": self.weight, "floor": self.floor}
+        if running := self.running:
+            state |= {"centres": running.centres, "sums": running.sums, "squares": running.squares}
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        stream = cls(state["weight"], state["floor"]) if state else cls()
+        if "sums" in state:
+            stream.running = Statistics(state["centres"], state["sums"], state["squares"], 0.0)
+        return stream
+
+    def step(
+        self, batch: Source, plan: Plan, parameters: Parameters, dtype: Any
+    ) -> tuple[Parameters, float]:
+        """Take in a batch. Return the new parameters, and its log-likelihood under the old."""
+        maximize = Maximizer(plan.model, self._regulariser(plan, parameters, dtype), plan.fixed)
+        fresh, weight = expect(batch, parameters.factors), batch.census.weight
+        running = self.running
+        if (
+            running is None
+            or running.squares.shape != fresh.squares.shape
+            or (running.sums.shape != fresh.sums.shape)
+        ):
+            running = _implied_statistics(parameters, plan)
+        kept = (self.weight / (self.weight + weight)) ** _FORGETTING
+        blend = running * kept + fresh * ((1 - kept) / weight)
+        self.running, self.weight = blend.centred(parameters.means), self.weight + weight
+        return maximize(self.running, parameters.covariances), fresh.log_likelihood / weight
+
+    def _regulariser(self, plan: Plan, parameters: Parameters, dtype: Any) -> Floor | Ridge:
+        if plan.reg_covar is not None:
+            return Ridge(plan.reg_covar)
+        d = parameters.means.shape[1]
+        if self.floor is None or len(self.floor) != d:  # A batch may be too small to measure.
+            self.floor = 1e-6 * diagonals(parameters.covariances).min(axis=0) * np.ones(d)
+        return Floor(self.floor, relative_floor(dtype, d))
+
+
+def _implied_statistics(parameters: Parameters, plan: Plan) -> Statistics:
+    """Statistics of weight one whose M-step gives these parameters."""
+    weights, means, covariances, _ = parameters
+    covariances = covariances * np.ones(means.shape[1])
+    if plan.reg_covar:
+        variances = diagonals(covariances)
+        variances -= np.minimum(plan.reg_covar, variances)
+    shares = 1.0 if plan.model.shape is TIED else weights
+    sums = np.column_stack([np.zeros_like(means), weights])
+    return Statistics(means, sums, np.ascontiguousarray((covariances.T * shares).T), 0.0)

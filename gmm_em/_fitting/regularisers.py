@@ -1,0 +1,61 @@
+"""Two ways to keep a stack of covariances positive definite. Both work in place."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gmm_em import _kernels
+from gmm_em._records import Array, diagonals
+from gmm_em._threads import ordered_map, serial_blas
+
+
+@dataclass
+class Ridge:
+    """Add to every variance, as GaussianMixture does. The likelihood may then fall."""
+
+    amount: float
+
+    def __call__(self, covariances: Array) -> Array:
+        variances = diagonals(covariances)
+        variances += self.amount
+        return covariances
+
+
+@dataclass
+class Floor:
+    """Raise the variance in every direction to at least that of diag(variances).
+
+    This is the exact maximum under that bound, so EM still climbs. ``relative`` adds a bound
+    in proportion to each covariance's own diagonal, without which rounding could ruin it.
+    """
+
+    variances: Array  # (d,)
+    relative: float
+
+    def __call__(self, covariances: Array) -> Array:
+        if covariances.ndim == 2:
+            is_spherical = covariances.shape[1] == 1
+            floor = self.variances.min() if is_spherical else self.variances
+            return np.maximum(covariances, floor, out=covariances)
+        found = np.empty(len(covariances), np.int64)
+        if count := _kernels.find_below_floor(covariances, self.variances, self.relative, found):
+            d = len(self.variances)
+            groups = found[:count, None] if d >= 48 else [found[:count]]
+            with serial_blas(d):
+                for _ in ordered_map(lambda group: self._clip(covariances, group), groups):
+                    pass
+        return covariances
+
+    def _clip(self, covariances: Array, group: Array) -> None:
+        low = covariances[group]
+        if np.isfinite(low).all():  # Overflow is reported when the covariances are factored.
+            units = np.sqrt(np.maximum(self.variances, self.relative * diagonals(low)))[:, :, None]
+            values, vectors = np.linalg.eigh(low / units / units.mT)
+            lifts = units * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
+            covariances[group] = low + lifts @ lifts.mT
+
+
+def relative_floor(dtype: Any, d: int) -> float:
+    """The least eigenvalue of a correlation matrix that survives being stored in ``dtype``."""
+    return 1e-6 * max(1.0, d**0.5 / 4) if dtype == np.float32 else 1e-11

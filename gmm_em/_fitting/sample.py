@@ -1,0 +1,84 @@
+"""Rows in host memory that stand for a whole source while starts are made."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gmm_em import _kernels, _passes
+from gmm_em._records import Array, Block
+from gmm_em._sources import ArraySource, Census
+from gmm_em._threads import serial_blas
+
+
+class Sample:
+    def __init__(self, block: Block, whole: Census) -> None:
+        _passes.check_cells(block.rows)
+        self.block = block
+        self.source = ArraySource(block)
+        self.weights = np.ones(len(block.rows)) if block.weights is None else block.weights
+        self.is_everything = len(block.rows) == whole.n_rows
+        #: The weight that counts as one row of evidence against a collapse.
+        self.row_weight = whole.row_weight * whole.n_rows / len(block.rows)
+
+    @cached_property
+    def filled(self) -> Array:
+        """The rows with their gaps filled crudely, which is good enough for a start."""
+        return fill_gaps(self.block.rows)
+
+    @cached_property
+    def units(self) -> tuple[Array, Array]:
+        """Each column's centre and spread, which a few wild rows cannot move."""
+        ordered = np.sort(self.filled, axis=0)
+        n = len(ordered)
+        cut = min(max(n // 50, 1), (n - 1) // 3)
+        centre = ordered[n // 2]
+        spread = (np.clip(ordered, ordered[cut], ordered[n - 1 - cut]) - centre).std(axis=0)
+        if not spread.all():  # Nearly or wholly constant.
+            ranges = ordered[-1] - ordered[0]
+            spread = np.where(spread > 0, spread, np.where(ranges > 0, ranges / 8, 1.0))
+        return centre, spread
+
+    def standardise(self, rows: Array) -> Array:
+        centre, spread = self.units
+        # Rounding makes the result, and so each tie in k-means, the same in any units.
+        return np.clip(np.rint((rows - centre) / spread * 2**20) / 2**20, -1e6, 1e6)
+
+    @cached_property
+    def standardised(self) -> Array:
+        return self.standardise(self.filled)
+
+    @cached_property
+    def whitened(self) -> Array:
+        """Standardised, and then uncorrelated."""
+        tame = np.clip(self.standardised, -6, 6)
+        tame -= tame.mean(axis=0)
+        with serial_blas():
+            correlation = tame.T @ tame / len(tame) + 1e-3 * np.eye(tame.shape[1])
+            return self.standardised @ np.linalg.inv(np.linalg.cholesky(correlation)).T
+
+    def class_means(self, points: Array) -> Array:
+        """The mean of the points of each component that has labelled rows."""
+        labels = self.block.labels
+        if labels is None:
+            return points[:0]
+        means = [points[labels == k].mean(axis=0) for k in np.unique(labels[labels >= 0])]
+        return np.reshape(means, (-1, points.shape[1]))
+
+
+def fill_gaps(rows: Array) -> Array:
+    is_gap = np.isnan(rows)
+    if not is_gap.any():
+        return rows
+    means = np.where(is_gap, 0, rows).sum(axis=0) / np.maximum((~is_gap).sum(axis=0), 1)
+    return np.where(is_gap, means.astype(rows.dtype), rows)
+
+
+def k_means(
+    points: Array, weights: Array, given: Array, draws: Array, n_rounds: int
+) -> tuple[Array, float]:
+    """Each point's cluster, and the inertia, from the given centres and one for each draw."""
+    centres = np.zeros((len(given) + len(draws), points.shape[1]))
+    centres[: len(given)] = given
+    owners = np.empty(len(points))
+    inertia = _kernels.k_means(points, weights, draws, n_rounds, centres, owners)
+    return owners.astype(np.int64), inertia

@@ -1,0 +1,130 @@
+"""The meaning of ``init_params="auto"``: a search, on a sample, for a good and sound optimum."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gmm_em._fitting import moves
+from gmm_em._fitting.collapse import THINNEST, pooled_variances
+from gmm_em._fitting.maximizer import Maximizer
+from gmm_em._fitting.regularisers import Floor
+from gmm_em._fitting.sample import k_means
+from gmm_em._fitting.starts import first_parameters, partition_statistics, respect_labels
+from gmm_em._fitting.stopping import NearOptimum
+from gmm_em._fitting.strays import adopt_strays
+from gmm_em._fitting.survey import Survey
+from gmm_em._fitting.trials import SAME, Trial, tournament
+from gmm_em._parameters import Parameters
+from gmm_em._records import Array, FitError
+from gmm_em._shapes import SPHERICAL
+
+_REPAIRS = 3
+
+
+class Effort(NamedTuple):
+    n_starts: int = 8
+    n_moves: int = 4
+
+
+class Search:
+    def __init__(
+        self, survey: Survey, maximize: Maximizer, n_components: int, rng: np.random.Generator
+    ) -> None:
+        self.survey, self.n_components, self.rng = survey, n_components, rng
+        #: Gets a higher floor if no sound optimum is found under the given one.
+        self.maximize = maximize
+        self.shape = maximize.model.shape
+        fewest = maximize.model.fewest_rows(n_components, survey.source.n_features)
+        size = max(4096, 1 << max(32 * n_components, 2 * fewest).bit_length())
+        self.sample = survey.sample(size if survey.source.census.n_rows > 2 * size else 2 * size)
+        self.error = FitError("No start could be made.")
+
+    def best_start(self, effort: Effort, hints: Sequence[Parameters] = ()) -> Parameters:
+        """Race many starts, and any hints; then try moves from the winner."""
+        if self.n_components == 1:
+            return self._from_partition(np.zeros(len(self.sample.weights), np.int64))
+        starts = [*hints, *self._k_means_starts(effort.n_starts)]
+        if not starts:
+            raise self.error
+        ranking = tournament([self._trial(start) for start in starts])
+        ranking[0].advance(30)
+        for _ in range(effort.n_moves):
+            self._move(ranking)
+        best = self._sound_winner(ranking)
+        if self.sample.is_everything:
+            return best.parameters
+        return adopt_strays(self.survey.source, self.sample, self.maximize, best.parameters)
+
+    def _trial(self, start: Parameters) -> Trial:
+        return Trial(self.sample, self.maximize, start)
+
+    def _from_partition(self, owners: Array) -> Parameters:
+        owners = respect_labels(owners, self.sample.block.labels, self.n_components)
+        block = self.sample.block._replace(rows=self.sample.filled, labels=owners)
+        statistics = partition_statistics(block, self.n_components, self.shape)
+        return first_parameters(statistics, self.maximize)
+
+    def _k_means_starts(self, count: int) -> Iterator[Parameters]:
+        """Different views of the rows give different starts, and none depends on units."""
+        sample, seen = self.sample, set()
+        for index in range(count):
+            points = self._view(index)
+            known = sample.class_means(points)
+            draws = self.rng.random((self.n_components - len(known), 4))
+            owners, _ = k_means(points, sample.weights, known, draws, 12)
+            sizes = np.bincount(owners, minlength=self.n_components)
+            signature = sizes[owners].tobytes() + (owners[1:] == owners[:-1]).tobytes()
+            if signature not in seen:
+                seen.add(signature)
+                try:
+                    yield self._from_partition(owners)
+                except FitError as error:
+                    self.error = error
+
+    def _view(self, index: int) -> Array:
+        points, spread = self.sample.standardised, self.sample.units[1]
+        if self.shape is SPHERICAL and index % 4 != 3:  # This model does depend on units.
+            return points * (spread / spread.max()).astype(np.float32)
+        if index % 4 == 1 and points.shape[1] < len(points) / 4:
+            return self.sample.whitened
+        if index % 4 >= 2:
+            return points * self.rng.exponential(size=points.shape[1])
+        return points
+
+    def _move(self, ranking: list[Trial]) -> None:
+        """Grow the leader by a few components and shrink it back. Put a better result first."""
+        leader = ranking[0]
+        if leader.error:
+            return
+        most = 1 + self.n_components // 4
+        count = max(int(self.rng.integers(1, most + 1)), int(leader.is_collapsed.sum()))
+        grown = self._trial(
+            moves.split(leader.parameters, count, self.sample, self.shape, self.rng)
+        ).advance(4)
+        if grown.error:
+            return
+        shrunk = moves.prune(
+            grown.parameters, self.n_components, grown.is_collapsed, self.sample, self.shape
+        )
+        rival = self._trial(shrunk).chase(leader, 30)
+        if rival.merit > (leader.merit[0], leader.merit[1] + SAME):
+            ranking.insert(0, rival)
+
+    def _sound_winner(self, ranking: list[Trial]) -> Trial:
+        """Run the leader to its end, where it may yet collapse; then others get their turn."""
+        rule = NearOptimum(1e-5 if self.sample.is_everything else 1e-3)
+        for _ in range(1 + _REPAIRS):
+            if ranking[0].is_sound and ranking[0].advance(1000, rule).is_sound:
+                return ranking[0]
+            self._move(ranking)
+            ranking.sort(key=lambda trial: trial.merit, reverse=True)
+        best = ranking[0].advance(1000, rule)
+        if best.error:
+            raise best.error
+        if best.is_sound or not isinstance(floor := self.maximize.regularise, Floor):
+            return best
+        raised = np.maximum(floor.variances, 3 * THINNEST * pooled_variances(best.parameters))
+        self.maximize = replace(self.maximize, regularise=replace(floor, variances=raised))
+        return self._trial(best.parameters).advance(30)

@@ -1,0 +1,97 @@
+"""When to stop EM, and the run that applies such a rule."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from gmm_em import _passes
+from gmm_em._arrays import namespace
+from gmm_em._fitting.loop import Step
+from gmm_em._records import PROBABILITIES, Block, Factors
+from gmm_em._sources import Source
+
+#: Given the log-likelihood at each pass so far and the last step, whether to stop.
+Rule = Callable[[list[float], Step], bool]
+
+
+def stopping_rule(stop_on: str, tol: float | None, source: Source) -> Rule:
+    """``tol`` is None for "auto"."""
+    if stop_on == "responsibilities":
+        return partial(_responsibilities_settled, source, 1e-4 if tol is None else tol)
+    if stop_on == "relative":
+        return partial(_small_relative_change, 1e-8 if tol is None else tol)
+    return NearOptimum(1e-5) if tol is None else partial(_small_change, tol)
+
+
+def _small_change(tol: float, history: list[float], step: Step) -> bool:
+    return len(history) > 1 and abs(history[-1] - history[-2]) < tol
+
+
+def _small_relative_change(tol: float, history: list[float], step: Step) -> bool:
+    return len(history) > 1 and abs(history[-1] - history[-2]) <= tol * abs(history[-2])
+
+
+def _responsibilities_settled(source: Source, tol: float, history: list[float], step: Step) -> bool:
+    count = partial(_count_changes, step.before.factors, step.after.factors, tol)
+    return source.reduce(count, 2 * step.after.factors.cost) == 0
+
+
+def _count_changes(old: Factors, new: Factors, tol: float, block: Block) -> int:
+    block, xp = block.counted(), namespace(block.rows)
+    if block.rows.shape[0] == 0:
+        return 0
+    before, after = (_passes.evaluate(factors, PROBABILITIES, block) for factors in (old, new))
+    return int(xp.count_nonzero(xp.abs(after - before) > tol))
+
+
+@dataclass
+class NearOptimum:
+    """Stop when little is left to gain, which a small step alone does not show."""
+
+    margin: float
+
+    def __call__(self, history: list[float], step: Step) -> bool:
+        if len(history) < 2:
+            return False
+        gain = history[-1] - history[-2]
+        if abs(gain) < 1e-5 * self.margin:
+            return True
+        window = max(6, len(history) // 4)
+        return len(history) > window and history[-1] - history[-1 - window] < self.margin
+
+
+class Run:
+    """The steps from one start, and their record."""
+
+    def __init__(self, steps: Iterator[Step], history: list[float] | None = None) -> None:
+        self.steps = steps
+        self.history = history or []
+        self.converged = False
+        self.step: Step = None  # type: ignore[assignment]
+
+    def advance(self, rule: Rule, max_iter: int) -> Iterator[Step]:
+        """Take up to ``max_iter`` more steps, until the rule is met."""
+        for _ in range(max_iter):
+            step = next(self.steps)
+            is_repeat = step is self.step
+            has_fallen = len(self.history) > 1 and step.log_likelihood < self.history[-1]
+            if has_fallen and isinstance(rule, NearOptimum):
+                # Only rounding or regularisation can do that: the top has been passed.
+                step, self.converged = self.step._replace(after=self.step.before), True
+            self.step = step
+            self.history.append(step.log_likelihood)
+            self.converged = self.converged or (not is_repeat and rule(self.history, step))
+            yield step
+            if self.converged:
+                return
+
+    def finish(self, rule: Rule, max_iter: int) -> "Run":
+        self.converged = False
+        for _ in self.advance(rule, max_iter):
+            pass
+        return self
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.history[-1] if self.history else -math.inf

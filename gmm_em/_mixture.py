@@ -1,0 +1,211 @@
+"""The Gaussian mixture as a distribution."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+
+from gmm_em import _sampling, _scoring
+from gmm_em._arrays import namespace
+from gmm_em._parameters import (
+    LEAST_WEIGHT,
+    Parameters,
+    checked_array,
+    checked_stack,
+    checked_weights,
+)
+from gmm_em._records import DISTANCES, PROBABILITIES, SCORES, Array
+from gmm_em._shapes import SHAPES, TIED, Shape
+from gmm_em._sources import Source, open_source
+
+
+class Mixture:
+    """An immutable mixture of K Gaussians in d dimensions.
+
+    Parameters
+    ----------
+    weights : array-like of shape (K,)
+        Non-negative, with sum one.
+    means : array-like of shape (K, d)
+        In one dimension, (K,) will do, here and for the variances.
+    covariances : array-like
+        Of shape (K, d, d) if "full", (d, d) if "tied", (K, d) if "diag" and (K,) if
+        "spherical".
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    """
+
+    __slots__ = ("_parameters", "_shape")
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        covariance_type: str = "full",
+    ) -> None:
+        if covariance_type not in SHAPES:
+            raise ValueError(
+                f"covariance_type must be one of {list(SHAPES)}, got {covariance_type!r}."
+            )
+        shape, centres = SHAPES[covariance_type], checked_array(means, "means")
+        centres = centres[:, None] if centres.ndim == 1 else centres
+        if centres.ndim != 2:
+            raise ValueError(f"means should have the shape (K, d), but got {centres.shape}.")
+        n_components, d = centres.shape
+        if d == 1 and np.size(covariances) == shape.stack(n_components, d)[0]:
+            covariances = np.reshape(covariances, shape.public(n_components, d))
+        stack = checked_stack(covariances, shape, n_components, d, "covariance")
+        self._shape = shape
+        self._parameters = Parameters.of(checked_weights(weights, n_components), centres, stack)
+
+    @classmethod
+    def _of(cls, parameters: Parameters, shape: Shape) -> "Mixture":
+        mixture = object.__new__(cls)
+        mixture._parameters, mixture._shape = parameters, shape
+        return mixture
+
+    @property
+    def weights(self) -> Array:
+        weights = self._parameters.weights
+        return _read_only(np.where(weights > LEAST_WEIGHT, weights, 0.0))
+
+    @property
+    def means(self) -> Array:
+        return _read_only(self._parameters.means)
+
+    @property
+    def covariances(self) -> Array:
+        return _read_only(self._shape.to_public(self._parameters.covariances, *self.means.shape))
+
+    @property
+    def covariance_type(self) -> str:
+        return self._shape.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mixture, (self.weights, self.means, self.covariances, self.covariance_type)
+
+    def __repr__(self) -> str:
+        n_components, d = self.means.shape
+        return f"<Mixture of {n_components} {self.covariance_type} Gaussians in {d} dimensions>"
+
+    def logpdf(self, X: ArrayLike) -> Array:
+        """The log-density, (n,), at rows (n, d). NaN cells are integrated out."""
+        return self._evaluate(X, SCORES)
+
+    def pdf(self, X: ArrayLike) -> Array:
+        """The density, (n,), at rows (n, d)."""
+        return np.e ** self.logpdf(X)
+
+    def mahalanobis(self, X: ArrayLike) -> Array:
+        """The distance, (n, K) and not squared, from each row to each component."""
+        squares = self._evaluate(X, DISTANCES)
+        squares **= 0.5
+        return squares
+
+    def mean(self) -> Array:
+        """The mean of the whole mixture, (d,)."""
+        return self.weights @ self.means
+
+    def cov(self) -> Array:
+        """The covariance of the whole mixture, (d, d)."""
+        within = TIED.convert(self._parameters.covariances, self.weights, self.means.shape[1])[0]
+        centred = self.means - self.mean()
+        return within + (centred.T * self.weights) @ centred
+
+    def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
+        """Rows (n, d) in random order, and the component (n,) of each."""
+        return _sampling.draw(*self._parameters[:3], n, random_state, np.float64)
+
+    def marginal(self, columns: ArrayLike) -> "Mixture":
+        """The mixture of the columns at these positions, in the order asked."""
+        kept = self._positions(columns)
+        if len(kept) == 0:
+            raise ValueError("columns is empty: a marginal needs at least one.")
+        weights, means, stack, _ = self._parameters
+        if stack.ndim == 3:
+            stack = stack.take(kept, axis=1)
+        if stack.shape[-1] > 1:
+            stack = stack.take(kept, axis=-1)
+        return self._of(Parameters.of(weights, means.take(kept, axis=1), stack), self._shape)
+
+    def condition(self, columns: ArrayLike, values: ArrayLike) -> "Mixture":
+        """The mixture of the other columns, in their order, given one point's values in these."""
+        given = self._positions(columns)
+        point = checked_array(np.atleast_1d(values), "values", given.shape)
+        others = np.setdiff1d(np.arange(self.means.shape[1]), given)
+        if len(others) == 0:
+            raise ValueError("Conditioning on every column leaves no mixture.")
+        if len(given) == 0:
+            return self
+        known = self.marginal(given)
+        weights = np.maximum(known._evaluate(point[None], PROBABILITIES)[0], LEAST_WEIGHT)
+        _, means, stack, _ = self.marginal(others)._parameters
+        if stack.ndim == 3:
+            whiteners = known._parameters.factors.whiteners
+            slopes = whiteners @ self._parameters.covariances[:, given][:, :, others]
+            means = means + (slopes.mT @ whiteners @ (point - known.means)[:, :, None])[:, :, 0]
+            stack = stack - slopes.mT @ slopes
+        return self._of(Parameters.of(weights, means, stack), self._shape)
+
+    def cdf(self, x: ArrayLike) -> Array:
+        """The distribution function of a one-dimensional mixture, in the shape of x."""
+        return self._tail(np.asarray(x, np.float64), 1.0)[()]
+
+    def ppf(self, q: ArrayLike) -> Array:
+        """The quantiles of a one-dimensional mixture, in the shape of q; NaN outside [0, 1]."""
+        means, deviations = self._line()
+        q = np.asarray(q, np.float64)
+        # The components' own quantiles bracket the answer. Each tail is summed from its end.
+        candidates = means + deviations * ndtri(q)[..., None]
+        low, high = candidates.min(axis=-1), candidates.max(axis=-1)
+        side, mass = np.where(q > 0.5, -1.0, 1.0), np.minimum(q, 1 - q)
+        for _ in range(200):
+            middle = low / 2 + high / 2
+            if not np.any((low < middle) & (middle < high)):
+                break
+            is_short = side * self._tail(middle, side) < side * mass
+            low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+        return middle[()]
+
+    def _tail(self, x: Array, side: Array) -> Array:
+        """The mass below x where ``side`` is 1, and above it where -1."""
+        means, deviations = self._line()
+        standard = (x[..., None] - means) / deviations * np.expand_dims(side, -1)
+        return np.asarray(ndtr(standard) @ (self.weights / self.weights.sum()))
+
+    def _line(self) -> tuple[Array, Array]:
+        if self.means.shape[1] != 1:
+            raise ValueError(
+                f"cdf and ppf need one dimension, and this mixture has {self.means.shape[1]}. "
+                "Take a marginal first."
+            )
+        return self.means[:, 0], np.sqrt(self.covariances.ravel())
+
+    def _positions(self, columns: ArrayLike) -> Array:
+        d, positions = self.means.shape[1], np.atleast_1d(columns)
+        is_whole = positions.ndim == 1 and (positions.dtype.kind in "iu" or positions.size == 0)
+        if not is_whole or np.any((positions < -d) | (positions >= d)):
+            raise ValueError(f"columns must be positions below {d}, got {columns!r}.")
+        positions = positions.astype(np.intp) % d
+        if len(np.unique(positions)) < len(positions):
+            raise ValueError(f"columns holds a position twice: {columns!r}.")
+        return positions
+
+    def _evaluate(self, X: Any, wanted: int) -> Array:
+        source = open_points(X, self.means.shape[1])
+        return _scoring.evaluate(source, self._parameters.factors, wanted)
+
+
+def open_points(X: Any, d: int) -> Source:
+    """A source for rows, or for a flat list: n points if d is 1, else one point."""
+    if (X.ndim if hasattr(X, "ndim") else np.ndim(X)) < 2:
+        X = X if hasattr(X, "__dlpack_device__") else np.asarray(X)
+        X = namespace(X).reshape(X, (-1, 1) if d == 1 else (1, -1))
+    return open_source(X)[0]
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
