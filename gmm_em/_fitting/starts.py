@@ -106,7 +106,7 @@ class Starter:
         return self._maximized(partition_statistics(labelled, self.n_components, self.shape))
 
     def _from_rows(self, indices: Array) -> Parameters:
-        rows, weights, labels, _ = self.block
+        rows, _, labels, _ = self.block
         if labels is not None:  # Every known row joins its component.
             known = np.flatnonzero(labels >= 0)
             others = np.setdiff1d(np.arange(self.n_components), labels[known])
@@ -170,7 +170,7 @@ class Starter:
 
     def around_given_means(self) -> Parameters:
         """Give each mean the rows that are nearest to it."""
-        sample, (weights, means, covariances) = self.sample, self.given
+        sample, (_, means, covariances) = self.sample, self.given
         even = np.full(self.n_components, 1 / self.n_components)
         if covariances is None:
             centres = sample.standardise(means)

@@ -22,7 +22,7 @@ LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) els
 
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
-_FUSE = ("contract",)
+_FUSE = ("contract",)  # An instruction with no flags would get the kernel's, and be reordered.
 _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023
 
@@ -107,7 +107,8 @@ def _exp(builder: Any, x: Any) -> Any:
     """e^x = 2^n e^r with |r| <= log(2) / 2, to 14 digits, for -708 < x < 709."""
     rounder = _floats(1.5 * 2.0**_MANTISSA_BITS + _EXPONENT_BIAS)  # Leaves n in the low bits.
     biased = _multiply_add(builder, x, _floats(1 / math.log(2)), rounder)
-    r = _multiply_add(builder, builder.fsub(biased, rounder), _floats(-math.log(2)), x)
+    n = builder.fsub(biased, rounder, flags=_FUSE)
+    r = _multiply_add(builder, n, _floats(-math.log(2)), x)
     power = builder.shl(builder.bitcast(biased, _BITS), _bits(_MANTISSA_BITS))
     series = _polynomial(builder, r, [1 / math.factorial(i) for i in range(12)])
     return builder.fmul(series, builder.bitcast(power, _FLOATS))
@@ -119,7 +120,7 @@ def _log(builder: Any, x: Any) -> Any:
     root_half = builder.bitcast(_floats(math.sqrt(0.5)), _BITS)
     n = builder.ashr(builder.sub(bits, root_half), _bits(_MANTISSA_BITS))
     m = builder.bitcast(builder.sub(bits, builder.shl(n, _bits(_MANTISSA_BITS))), _FLOATS)
-    s = builder.fdiv(builder.fsub(m, _floats(1)), builder.fadd(m, _floats(1)))
+    s = builder.fdiv(builder.fsub(m, _floats(1), flags=_FUSE), builder.fadd(m, _floats(1)))
     series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * i + 1) for i in range(10)])
     whole = builder.sitofp(builder.trunc(n, ir.VectorType(cgutils.int32_t, LANES)), _FLOATS)
     return _multiply_add(builder, whole, _floats(math.log(2)), builder.fmul(s, series))
