@@ -125,10 +125,15 @@ def checked_stack(values: Any, shape: Shape, n_components: int, d: int, kind: st
     sizes = np.sqrt(np.abs(stack.diagonal(0, 1, 2)))
     is_symmetric = np.all(np.abs(stack - stack.mT) <= 1e-5 * sizes[:, :, None] * sizes[:, None])
     stack = (stack + stack.mT) / 2
-    scratch = np.zeros(stack.shape), np.empty(len(stack))
-    if not (is_symmetric and _kernels.invert_cholesky(stack, *scratch)):
+    if not (is_symmetric and is_positive_definite(stack)):
         raise ValueError(f"'{name}' should be symmetric, positive-definite")
     return stack
+
+
+def is_positive_definite(stack: Array) -> bool:
+    if stack.ndim == 2:
+        return stack.min() > 0
+    return _kernels.invert_cholesky(stack, np.zeros(stack.shape), np.empty(len(stack)))
 
 
 def inverted(stack: Array, d: int) -> Array:

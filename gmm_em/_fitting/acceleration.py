@@ -1,70 +1,120 @@
-"""SQUAREM (Varadhan and Roland 2008): leap ahead along the path of three EM steps.
+"""Quasi-Newton acceleration of EM (Jamshidian and Jennrich 1997), with limited memory.
 
-The statistics are extrapolated and then maximised, not the parameters, so that constraints,
-fixed values and the floor hold wherever a leap lands.
+An EM step is the likelihood's gradient times the inverse of the complete-data information.
+L-BFGS starts from that inverse, and learns from the last few steps what the missing labels
+take away from it. A leap is turned into statistics and then maximised, so constraints,
+fixed values and the floor hold wherever it lands.
 """
+
+from collections import deque
 
 import numpy as np
 
 from gmm_em._fitting.maximizer import Maximizer
-from gmm_em._parameters import Parameters
-from gmm_em._records import FitError, Statistics, diagonals
+from gmm_em._parameters import Parameters, is_positive_definite
+from gmm_em._records import Array, FitError
+from gmm_em._threads import serial_blas
+
+_MEMORY = 5
+_PLAIN_STEPS = 2  # EM's first steps are long enough as they are.
+_LEAST_KEPT = 0.2  # No weight or variance may fall below this share of EM's own value.
 
 
 class Accelerator:
     def __init__(self, maximize: Maximizer) -> None:
         self.maximize = maximize
-        self.path: list[Statistics] = []
-        self.longest = 4.0
+        self.n_seen = 0
+        self.last: tuple[Array, Array] | None = None
+        self.memory: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+        self.stretch = 1.0
 
-    def leap(self, statistics: Statistics, parameters: Parameters) -> Parameters | None:
-        """Note a plain step. Return the parameters to try next, if it is time for a leap."""
-        self.path.append(statistics)
-        if len(self.path) < 3:
+    def leap(self, before: Parameters, after: Parameters) -> Parameters | None:
+        """Learn from an EM step, and propose where to go instead of ``after``."""
+        self.n_seen += 1
+        if self.n_seen < _PLAIN_STEPS:
             return None
-        path, self.path = self.path, [statistics]
-        self.length = min(_step_length(path, parameters), self.longest)
-        while self.length > 1.2:
-            if ahead := _extrapolate(path, self.length):
-                try:
-                    return self.maximize(ahead, parameters.covariances)
-                except FitError:
-                    pass
-            self.length /= 2
+        position, target = _flat(before), _flat(after)
+        with serial_blas(max(before.means.shape[1], len(position) / 300)):
+            step = target - position
+            slopes = np.array([_gradient(before, step), step])
+            self._remember(position, slopes)
+            if self.n_seen == _PLAIN_STEPS:
+                return None
+            beyond = self._newton_step(slopes) * max(self.stretch, 1) - step
+            if not beyond @ slopes[0] > 0:
+                return None
+        for shrink in 1, 1 / 3, 1 / 9:
+            if landing := self._valid(target + beyond * (shrink * min(self.stretch, 1)), after):
+                return landing
         return None
 
-    def accepts(self, landing: Statistics) -> bool:
-        """Whether the leap gained, which also sets how far the next may go."""
-        has_gained = landing.log_likelihood >= self.path[-1].log_likelihood
-        if has_gained:
-            self.path = [landing]
-            self.longest = max(self.longest, 4 * self.length)
-        else:
-            self.longest = max(2.0, self.length / 2)
-        return has_gained
+    def retreat(self) -> None:
+        """The last leap lost likelihood."""
+        self.stretch = min(self.stretch, 1) / 6
+
+    def _remember(self, position: Array, slopes: Array) -> None:
+        if self.last:
+            move, change = position - self.last[0], self.last[1] - slopes
+            curvature = move @ change[0]
+            if curvature > 0:
+                self.memory.append((move, change, curvature))
+                self.stretch = min(2 * self.stretch, 1)
+            else:  # On the way out of a saddle, each stride can be longer.
+                self.stretch = min(2.5 * self.stretch, 1e4)
+        self.last = position, slopes
+
+    def _newton_step(self, slopes: Array) -> Array:
+        """The two-loop recursion, run on the gradient and the EM step side by side."""
+        shares = []
+        for move, change, curvature in reversed(self.memory):
+            shares.append(move @ slopes[0] / curvature)
+            slopes = slopes - shares[-1] * change
+        step = slopes[1]
+        for move, change, curvature in self.memory:
+            step = step + (shares.pop() - change[0] @ step / curvature) * move
+        return step
+
+    def _valid(self, position: Array, near: Parameters) -> Parameters | None:
+        weights, means, covariances = _parts(position, near)
+        if (weights < _LEAST_KEPT * near.weights).any():
+            return None
+        if not is_positive_definite(covariances - _LEAST_KEPT * near.covariances):
+            return None
+        try:
+            statistics = self.maximize.implied_statistics(weights, means, covariances)
+            return self.maximize(statistics, near.covariances)
+        except FitError:
+            return None
 
 
-def _step_length(path: list[Statistics], parameters: Parameters) -> float:
-    """The length of a step over that of its change, measured without units."""
-    a, b, c = path
-    scales = np.sqrt(parameters.weights[:, None] / diagonals(parameters.covariances))
-    first, second = (b.centres - a.centres) * scales, (c.centres - b.centres) * scales
-    change = second - first
-    bend = np.einsum("ij,ij", change, change)
-    return (np.einsum("ij,ij", first, first) / bend) ** 0.5 if bend > 0 else 0.0
+def _flat(parameters: Parameters) -> Array:
+    return np.concatenate(parameters[:3], axis=None)
 
 
-def _extrapolate(path: list[Statistics], length: float) -> Statistics | None:
-    a, b, c = path
-    near, far = 2 * length * (1 - length), length**2
-    centres, sums, squares = (
-        x + near * (y - x) + far * (z - x)
-        for x, y, z in (
-            (a.centres, b.centres, c.centres),
-            (a.sums, b.sums, c.sums),
-            (a.squares, b.squares, c.squares),
-        )
+def _parts(flat: Array, like: Parameters) -> tuple[Array, Array, Array]:
+    n_components, d = like.means.shape
+    means = flat[n_components : n_components * (d + 1)].reshape(n_components, d)
+    return (
+        flat[:n_components],
+        means,
+        flat[means.size + n_components :].reshape(like.covariances.shape),
     )
-    if sums[:, -1].min() < 0 or diagonals(squares).min() < 0:
-        return None
-    return Statistics(centres, sums, squares, np.nan)
+
+
+def _gradient(at: Parameters, step: Array) -> Array:
+    """An EM step times the complete-data information of one row."""
+    weights, means, covariances = _parts(step, at)
+    shares, whiteners = at.weights[:, None], at.factors.whiteners
+    if whiteners.ndim == 3:
+        precisions = whiteners.mT @ whiteners
+        means = (precisions @ means[:, :, None])[:, :, 0]
+        halves = 0.5 if at.factors.is_shared else 0.5 * shares[:, None]
+        covariances = precisions @ covariances @ precisions * halves
+    else:
+        precisions = whiteners**2
+        means = means * precisions
+        halves = shares * (0.5 * means.size / whiteners.size)
+        covariances = precisions * covariances * precisions * halves
+    return np.concatenate(
+        [weights / np.maximum(at.weights, 1e-12), means * shares, covariances], axis=None
+    )

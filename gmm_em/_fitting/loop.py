@@ -1,6 +1,7 @@
 """The EM loop. Every fit, trial start and sweep runs through `iterate`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from gmm_em import _passes
 from gmm_em._fitting.acceleration import Accelerator
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._parameters import Parameters
-from gmm_em._records import Factors, Statistics
+from gmm_em._records import Factors, FitError, Statistics
 from gmm_em._sources import Source
 
 
@@ -26,15 +27,18 @@ def iterate(
 ) -> Iterator[Step]:
     """Yield a step for each pass over the rows, for as long as the caller wants more."""
     accelerator = Accelerator(maximize)
+    step = em_step(source, maximize, parameters)
     while True:
-        step = em_step(source, maximize, parameters)
         yield step
-        if accelerate and (leap := accelerator.leap(step.statistics, step.after)):
-            landing = em_step(source, maximize, leap)
-            if accelerator.accepts(landing.statistics):
-                step = landing
-            yield step  # After a leap that lost likelihood, the same step again.
-        parameters = step.after
+        if accelerate and (leap := accelerator.leap(step.before, step.after)):
+            with suppress(FitError):
+                landing = em_step(source, maximize, leap)
+                if landing.log_likelihood >= step.log_likelihood:
+                    step = landing
+                    continue
+            accelerator.retreat()
+            yield step  # That pass was spent for nothing.
+        step = em_step(source, maximize, step.after)
 
 
 def em_step(source: Source, maximize: Maximizer, parameters: Parameters) -> Step:

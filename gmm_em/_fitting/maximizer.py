@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gmm_em._fitting.covariance_models import CovarianceModel, Regulariser
+from gmm_em._fitting.regularisers import Ridge
 from gmm_em._parameters import LEAST_WEIGHT, Parameters
-from gmm_em._records import Array, Statistics
+from gmm_em._records import Array, Statistics, diagonals, stacked
 
 
 class Given(NamedTuple):
@@ -50,6 +51,19 @@ class Maximizer:
             counts = np.maximum(counts, total * 1e-200)  # An empty component has no scatter.
             covariances = self.model.estimate(counts, statistics.squares, self.regularise, previous)
         return Parameters.of(weights, means, covariances)
+
+    def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
+        """Statistics of weight one whose M-step gives these parameters, if it can."""
+        n_components, d = means.shape
+        squares = covariances.repeat(d // covariances.shape[-1], axis=-1)
+        if isinstance(self.regularise, Ridge):
+            variances = diagonals(squares)
+            variances -= np.minimum(self.regularise.amount, variances)
+        if len(squares) == n_components:
+            stacked(squares)[:] *= weights[:, None, None]
+        sums = np.zeros((n_components, d + 1))
+        sums[:, d] = weights
+        return Statistics(means, sums, squares, 0.0)
 
     def n_parameters(self, n_components: int, d: int) -> int:
         sizes = n_components - 1, n_components * d, self.model.n_parameters(n_components, d)

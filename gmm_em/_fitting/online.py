@@ -11,7 +11,6 @@ from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._fitting.regularisers import Floor, Ridge, relative_floor
 from gmm_em._parameters import Parameters
 from gmm_em._records import Array, Statistics, diagonals
-from gmm_em._shapes import TIED
 from gmm_em._sources import Source
 
 # A batch's step is about this many times its share of the weight so far, whatever its size.
@@ -58,7 +57,7 @@ class Stream:
             or running.squares.shape != fresh.squares.shape
             or (running.sums.shape != fresh.sums.shape)
         ):
-            running = _implied_statistics(parameters, plan)
+            running = maximize.implied_statistics(*parameters[:3])
         kept = (self.weight / (self.weight + weight)) ** _FORGETTING
         blend = running * kept + fresh * ((1 - kept) / weight)
         self.running, self.weight = blend.centred(parameters.means), self.weight + weight
@@ -71,15 +70,3 @@ class Stream:
         if self.floor is None or len(self.floor) != d:  # A batch may be too small to measure.
             self.floor = 1e-6 * diagonals(parameters.covariances).min(axis=0) * np.ones(d)
         return Floor(self.floor, relative_floor(dtype, d))
-
-
-def _implied_statistics(parameters: Parameters, plan: Plan) -> Statistics:
-    """Statistics of weight one whose M-step gives these parameters."""
-    weights, means, covariances, _ = parameters
-    covariances = covariances * np.ones(means.shape[1])
-    if plan.reg_covar:
-        variances = diagonals(covariances)
-        variances -= np.minimum(plan.reg_covar, variances)
-    shares = 1.0 if plan.model.shape is TIED else weights
-    sums = np.column_stack([np.zeros_like(means), weights])
-    return Statistics(means, sums, np.ascontiguousarray((covariances.T * shares).T), 0.0)

@@ -114,7 +114,7 @@ class Search:
 
     def _sound_winner(self, ranking: list[Trial]) -> Trial:
         """Run the leader to its end, where it may yet collapse; then others get their turn."""
-        rule = NearOptimum(1e-5 if self.sample.is_everything else 1e-3)
+        rule = NearOptimum(1e-7 if self.sample.is_everything else 1e-3)
         for _ in range(1 + _REPAIRS):
             if ranking[0].is_sound and ranking[0].advance(1000, rule).is_sound:
                 return ranking[0]

@@ -21,7 +21,7 @@ def stopping_rule(stop_on: str, tol: float | None, source: Source) -> Rule:
         return partial(_responsibilities_settled, source, 1e-4 if tol is None else tol)
     if stop_on == "relative":
         return partial(_small_relative_change, 1e-8 if tol is None else tol)
-    return NearOptimum(1e-5) if tol is None else partial(_small_change, tol)
+    return NearOptimum(1e-6) if tol is None else partial(_small_change, tol)
 
 
 def _small_change(tol: float, history: list[float], step: Step) -> bool:
@@ -55,9 +55,9 @@ class NearOptimum:
         if len(history) < 2:
             return False
         gain = history[-1] - history[-2]
-        if abs(gain) < 1e-5 * self.margin:
+        if abs(gain) < 1e-3 * self.margin:
             return True
-        window = max(6, len(history) // 4)
+        window = max(3, len(history) // 5)
         return len(history) > window and history[-1] - history[-1 - window] < self.margin
 
 

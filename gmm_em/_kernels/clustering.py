@@ -42,7 +42,7 @@ def claim(table: Array, line: int, k: int, commit: bool, notes: Array) -> float:
     return total(remaining)
 
 
-@kernel(reads(2), reads(1), reads(2), types.intp, writes(2), writes(1))
+@kernel(reads(2, layout="A"), reads(1), reads(2), types.intp, writes(2), writes(1))
 def k_means(
     points: Array, weights: Array, draws: Array, n_rounds: int, centres: Array, owners: Array
 ) -> float:
@@ -57,7 +57,7 @@ def k_means(
     table, notes = zeros((4, n_panels * LANES), 0.0), zeros((3, n_panels * LANES), 0.0)
     tried, ones = zeros((4, d), 0.0), zeros((4, 1), 0.0)
     sums = zeros((n_centres, d + 1), 0.0)
-    tiles.fill_panels(points, 0, n, points, panels)
+    tiles.fill_panels(points, 0, n, panels)
     for line in range(4):
         put(ones, (line, 0), 1.0)
     for i in range(n):

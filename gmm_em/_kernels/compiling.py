@@ -19,8 +19,16 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
-#: Decorates a function that only other compiled functions call.
-stage = numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)
+
+def stage(function: Function) -> Function:
+    """Decorate a function that only other compiled functions call."""
+    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_rewrites=True, _nrt=False)(
+        function
+    )
+    resolve = dispatcher.get_call_template
+    # Or numba would compile it again for each literal argument.
+    dispatcher.get_call_template = lambda args, kws: resolve([*map(types.unliteral, args)], kws)
+    return dispatcher
 
 
 def reads(ndim: int, dtype: Any = types.float64, layout: str = "C") -> Any:

@@ -86,7 +86,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
                 put(ones, (k, 0), 1.0)
             for k in range(0, n_components, LANES):
                 count = LANES if k + LANES < n_components else n_components - k
-                tiles.fill_panels(means, k, count, centres, panels)
+                tiles.fill_panels(means, k, count, panels)
                 distances.whiten(panels, 1, centres, factors, 0, True, centred, whitened, table)
                 tiles.read_panel(whitened, k, count, white_means)
         if has_gaps:
@@ -107,7 +107,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         for first in range(0, n, height):
             count = height if first + height < n else n - first
             n_panels = (count + LANES - 1) // LANES
-            tiles.fill_panels(rows, first, count, means, panels)
+            tiles.fill_panels(rows, first, count, panels)
             if has_gaps:
                 n_gaps = gaps.find_gaps(rows, first, count, starts, cells)
                 gaps.condition(

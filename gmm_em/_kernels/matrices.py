@@ -33,7 +33,7 @@ def cholesky(matrices: Array, k: int, less: Array, lower: Array) -> bool:
     return True
 
 
-@kernel(reads(3), writes(3), writes(1))
+@kernel(writes(3), writes(3), writes(1))
 def invert_cholesky(covariances: Array, out: Array, log_determinants: Array) -> bool:
     """Write inv(L) over zeros, where L L' is the covariance, and log det inv(L).
 

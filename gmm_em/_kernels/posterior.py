@@ -32,8 +32,10 @@ def apply_knowledge(
     """Note the rows' weights, and put labelled rows infinitely far from other components."""
     for row in range(count):
         put(notes, (WEIGHT, row), at(weights, (first + row,)) if len(weights) else 1.0)
-    for row in range(count, count + LANES):
+    for row in range(count, (count + LANES - 1) // LANES * LANES):  # These only fill a panel.
         put(notes, (WEIGHT, row), 0.0)
+        for k in range(len(table)):
+            put(table, (k, row), 0.0)
     for row in range(count if len(labels) else 0):
         label = at(labels, (first + row,))
         if label >= 0:

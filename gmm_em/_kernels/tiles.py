@@ -10,20 +10,15 @@ from gmm_em._records import Array
 
 
 @stage
-def fill_panels(rows: Array, first: int, count: int, padding: Array, panels: Array) -> None:
-    """Copy ``count`` rows into panels, and fill up the last panel with ``padding[0]``."""
-    for p in range((count + LANES - 1) // LANES):
-        top = first + p * LANES
-        if top + LANES <= first + count:
-            for j in range(rows.shape[1]):
-                for lane in range(LANES):
-                    put(panels, (p, j, lane), at(rows, (top + lane, j)))
-        else:
-            for j in range(rows.shape[1]):
-                for lane in range(LANES):
-                    is_row = top + lane < first + count
-                    value = at(rows, (top + lane, j)) if is_row else at(padding, (0, j))
-                    put(panels, (p, j, lane), value)
+def fill_panels(rows: Array, first: int, count: int, panels: Array) -> None:
+    """Copy ``count`` rows into panels. The rest of the last panel keeps what it held."""
+    for p in range(count // LANES):
+        for j in range(rows.shape[1]):
+            for lane in range(LANES):
+                put(panels, (p, j, lane), at(rows, (first + p * LANES + lane, j)))
+    for row in range(count // LANES * LANES, count):
+        for j in range(rows.shape[1]):
+            put(panels, (row // LANES, j, row % LANES), at(rows, (first + row, j)))
 
 
 @stage
