@@ -129,7 +129,7 @@ def _given(read: Arguments, shape: Shape, n_components: int, d: int) -> Given:
         means = checked_array(estimator.means_init, "means", (n_components, d))
     if estimator.precisions_init is not None:
         precisions = checked_stack(estimator.precisions_init, shape, n_components, d, "precision")
-        covariances = inverted(precisions, d)
+        covariances = inverted(precisions)
     return Given(weights, means, covariances)
 
 

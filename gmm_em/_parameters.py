@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from gmm_em import _kernels
-from gmm_em._records import Array, Factors, FitError
+from gmm_em._records import Array, Factors, FitError, stacked
 from gmm_em._shapes import TIED, Shape
 from gmm_em._threads import serial_blas
 
@@ -26,8 +26,8 @@ class Parameters(NamedTuple):
     @classmethod
     def of(cls, weights: Array, means: Array, covariances: Array) -> Self:
         """Factor the covariances. Weights must be positive."""
-        whiteners, log_determinants = _whiteners(covariances, means.shape[1])
-        offsets = np.log(weights) + (log_determinants - means.shape[1] * _LOG_ROOT_2PI)
+        whiteners, mean_log_scales = _whiteners(covariances)
+        offsets = np.log(weights) + (mean_log_scales - _LOG_ROOT_2PI) * means.shape[1]
         return cls(weights, means, covariances, Factors(offsets, means, whiteners))
 
     def take(self, components: Any, shape: Shape) -> "Parameters":
@@ -38,14 +38,10 @@ class Parameters(NamedTuple):
         return Parameters(self.weights[components], factors.means, self.covariances[own], factors)
 
 
-def _whiteners(covariances: Array, d: int) -> tuple[Array, Array]:
-    if covariances.ndim == 3:
-        whiteners, log_determinants = np.zeros(covariances.shape), np.empty(len(covariances))
-        if _kernels.invert_cholesky(covariances, whiteners, log_determinants):
-            return whiteners, log_determinants
-    elif covariances.min() > 0 and covariances.max() < math.inf:
-        whiteners = 1 / np.sqrt(covariances)
-        return whiteners, np.log(whiteners).sum(axis=1) * (d // whiteners.shape[1])
+def _whiteners(covariances: Array) -> tuple[Array, Array]:
+    whiteners, mean_log_scales = np.zeros(covariances.shape), np.empty(len(covariances))
+    if _kernels.whiten_stack(stacked(covariances), stacked(whiteners), mean_log_scales):
+        return whiteners, mean_log_scales
     if np.isinf(covariances).any():
         raise FitError("The values in X are too large: their variance overflows. Rescale X.")
     raise FitError(
@@ -131,10 +127,9 @@ def checked_stack(values: Any, shape: Shape, n_components: int, d: int, kind: st
 
 
 def is_positive_definite(stack: Array) -> bool:
-    if stack.ndim == 2:
-        return stack.min() > 0
-    return _kernels.invert_cholesky(stack, np.zeros(stack.shape), np.empty(len(stack)))
+    stack = stacked(stack)
+    return _kernels.whiten_stack(stack, np.zeros(stack.shape), np.empty(len(stack)))
 
 
-def inverted(stack: Array, d: int) -> Array:
-    return inverses(_whiteners(stack, d)[0])
+def inverted(stack: Array) -> Array:
+    return inverses(_whiteners(stack)[0])

@@ -40,7 +40,7 @@ class Maximizer:
         """The best parameters for centred statistics, given the previous covariances."""
         weights, means, covariances = self.fixed
         counts = statistics.counts
-        total = counts.sum()
+        total = sum(counts.tolist())  # Quicker than NumPy on so few.
         if weights is None:
             weights = np.maximum(counts / total, LEAST_WEIGHT)
         if means is None:

@@ -112,15 +112,22 @@ class Search:
         if rival.merit > (leader.merit[0], leader.merit[1] + SAME):
             ranking.insert(0, rival)
 
+    def _finished(self, trial: Trial) -> Trial:
+        if trial.error:
+            return trial
+        rule = NearOptimum(1e-7 if self.sample.is_everything else 1e-3)
+        return Trial(self.sample, self.maximize, trial.parameters, is_long=True).advance(1000, rule)
+
     def _sound_winner(self, ranking: list[Trial]) -> Trial:
         """Run the leader to its end, where it may yet collapse; then others get their turn."""
-        rule = NearOptimum(1e-7 if self.sample.is_everything else 1e-3)
         for _ in range(1 + _REPAIRS):
-            if ranking[0].is_sound and ranking[0].advance(1000, rule).is_sound:
-                return ranking[0]
+            if ranking[0].is_sound:
+                ranking[0] = self._finished(ranking[0])
+                if ranking[0].is_sound:
+                    return ranking[0]
             self._move(ranking)
             ranking.sort(key=lambda trial: trial.merit, reverse=True)
-        best = ranking[0].advance(1000, rule)
+        best = self._finished(ranking[0])
         if best.error:
             raise best.error
         if best.is_sound or not isinstance(floor := self.maximize.regularise, Floor):

@@ -13,13 +13,15 @@ from gmm_em._parameters import Parameters
 from gmm_em._records import FitError
 
 SAME = 1e-4  # Log-likelihoods per row this close count as one optimum.
+_LEAP_COST = 1e5  # In nanoseconds. If a pass costs less, plain steps are as quick.
 ROUGHLY = NearOptimum(1e-3)
 
 
 class Trial:
-    def __init__(self, sample: Sample, maximize: Maximizer, start: Parameters) -> None:
+    def __init__(self, sample: Sample, maximize: Maximizer, start: Parameters, is_long: bool = False) -> None:
         self.sample = sample
-        self.run = Run(iterate(sample.source, maximize, start, accelerate=True))
+        is_costly = len(sample.weights) * start.factors.cost > _LEAP_COST
+        self.run = Run(iterate(sample.source, maximize, start, accelerate=is_long or is_costly))
         self.parameters = start
         self.is_collapsed = np.ones(len(start.weights), bool)
         self.error: FitError | None = None

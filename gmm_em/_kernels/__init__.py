@@ -14,7 +14,7 @@ _MODULES = {
     "diagonal_pass": "fused",
     "dense_pass_with_gaps": "fused",
     "diagonal_pass_with_gaps": "fused",
-    "invert_cholesky": "matrices",
+    "whiten_stack": "matrices",
     "find_below_floor": "matrices",
     "is_lower_triangular": "matrices",
     "move_centres": "matrices",

@@ -33,30 +33,41 @@ def cholesky(matrices: Array, k: int, less: Array, lower: Array) -> bool:
     return True
 
 
-@kernel(writes(3), writes(3), writes(1))
-def invert_cholesky(covariances: Array, out: Array, log_determinants: Array) -> bool:
-    """Write inv(L) over zeros, where L L' is the covariance, and log det inv(L).
+@stage
+def invert_triangle(lower: Array, line: Array, out: Array, k: int) -> None:
+    """Write inv(lower) over the zeros in out[k]; ``line`` is zeros to work in."""
+    for i in range(len(lower)):
+        for m in range(i):
+            multiple = at(lower, (i, m))
+            for j in range(m + 1):
+                put(line, (j,), at(line, (j,)) - multiple * at(out, (k, m, j)))
+        put(line, (i,), 1.0)
+        for j in range(i + 1):
+            put(out, (k, i, j), at(line, (j,)) / at(lower, (i, i)))
+            put(line, (j,), 0.0)
 
-    Return False if a covariance is not positive definite.
+
+@kernel(writes(3), writes(3), writes(1))
+def whiten_stack(covariances: Array, whiteners: Array, mean_log_scales: Array) -> bool:
+    """Write inv(L) over zeros, where L L' is the covariance, and the mean log of its diagonal.
+
+    A matrix of one line is a diagonal. Return False if one is not positive definite.
     """
-    d = covariances.shape[1]
-    lower, nothing = zeros((d, d), 0.0), zeros((d,), 0.0)
-    line = zeros((d,), 0.0)
+    n_lines, d = covariances.shape[1], covariances.shape[2]
+    lower, line = zeros((n_lines, n_lines), 0.0), zeros((d,), 0.0)
     for k in range(len(covariances)):
-        if not cholesky(covariances, k, nothing, lower):
+        if n_lines > 1:
+            if not cholesky(covariances, k, line, lower):
+                return False
+            invert_triangle(lower, line, whiteners, k)
+        total = 0.0
+        for j in range(d):
+            if n_lines == 1:
+                put(whiteners, (k, 0, j), 1.0 / math.sqrt(at(covariances, (k, 0, j))))
+            total += math.log(at(whiteners, (k, j if n_lines > 1 else 0, j)))
+        if not -math.inf < total < math.inf:
             return False
-        log_determinant = 0.0
-        for i in range(d):
-            for m in range(i):
-                multiple = at(lower, (i, m))
-                for j in range(m + 1):
-                    put(line, (j,), at(line, (j,)) - multiple * at(out, (k, m, j)))
-            put(line, (i,), 1.0)
-            for j in range(i + 1):
-                put(out, (k, i, j), at(line, (j,)) / at(lower, (i, i)))
-                put(line, (j,), 0.0)
-            log_determinant -= math.log(at(lower, (i, i)))
-        put(log_determinants, (k,), log_determinant)
+        put(mean_log_scales, (k,), total / d)
     return True
 
 
