@@ -35,14 +35,17 @@ def find_collapsed(parameters: Parameters, n_rows: Array) -> Array:
             thinness = np.linalg.eigvalsh(whiteners @ pooled @ whiteners.mT)[:, -1]
         else:
             thinness = (pooled / covariances[suspects]).max(axis=1)
-        suspects = suspects[thinness > 1 / THINNEST]
+        excess = np.log(thinness * THINNEST)
+        suspects, excess = suspects[excess > 0], excess[excess > 0]
         if len(suspects):
             offsets = means[suspects].T - means[:, :, None]  # (K, d, suspects)
             reach = covariances + pooled
             pulls = np.linalg.solve(reach, offsets) if is_dense else offsets / reach[:, :, None]
             distances = (offsets * pulls).sum(axis=1)
             distances[suspects, np.arange(len(suspects))] = distances[is_empty] = np.inf
-            suspects = suspects[distances.min(axis=0) < (d**0.5 + 4) ** 2]
+            # Chance makes fewer clumps the further out they lie; at 4, even a single row is real.
+            beyond = np.maximum(np.sqrt(distances.min(axis=0)) - d**0.5, 0)
+            suspects = suspects[(beyond < 4) & (excess > 0.8 * beyond**2)]
     is_empty[suspects] = True
     return is_empty
 

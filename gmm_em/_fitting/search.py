@@ -98,7 +98,7 @@ class Search:
         leader = ranking[0]
         if leader.error:
             return
-        most = 1 + self.n_components // 4
+        most = 1 + self.n_components // 2
         count = max(int(self.rng.integers(1, most + 1)), int(leader.is_collapsed.sum()))
         grown = self._trial(
             moves.split(leader.parameters, count, self.sample, self.shape, self.rng)
