@@ -2,11 +2,12 @@
 
 from gmm_em._estimator import EMGaussianMixture
 from gmm_em._mixture import Mixture
+from gmm_em._selection import EMGaussianMixtureIC
 from gmm_em._steps import e_step, lower_bound, m_step
 
 __version__ = "0.1.0"
-__all__ = ["EMGaussianMixture", "Mixture", "e_step", "lower_bound", "m_step"]
+__all__ = ["EMGaussianMixture", "EMGaussianMixtureIC", "Mixture", "e_step", "lower_bound", "m_step"]
 
 # Pickles then name the public module, and outlast any move of a private one.
-for _public in EMGaussianMixture, Mixture:
+for _public in EMGaussianMixture, EMGaussianMixtureIC, Mixture:
     _public.__module__ = __name__

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gmm_em._records import Array
+Array = Any  # A NumPy array or, in a block and what is made from it, any library's.
 
 
 def namespace(array: Array) -> Any:

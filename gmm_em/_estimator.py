@@ -252,10 +252,12 @@ class EMGaussianMixture(FittedMixture):
 
     def _fit(self, source: Source, header: Any) -> Self:
         with self._fitter(source, header) as fitter:
-            fit = fitter.best()
-            self._keep(fit, fitter)
-            self._finish(fit, source)
+            self._adopt(fitter.best(), fitter)
         return self
+
+    def _adopt(self, fit: Fit, fitter: Fitter) -> None:
+        self._keep(fit, fitter)
+        self._finish(fit, fitter.source)
 
     @contextmanager
     def _fitter(self, source: Source, header: Any) -> Iterator[Fitter]:
@@ -290,13 +292,13 @@ class EMGaussianMixture(FittedMixture):
         if isinstance(source, ArraySource) and source.is_on_host:
             self.labels_ = self._assign(source)
         if fit.trouble:
-            warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=4)
+            warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=5)
         if fit.history and not fit.converged:
             warnings.warn(
                 f"Best performing initialization did not converge in max_iter={self.max_iter} "
                 "iterations. Increase max_iter or tol, or use fewer components.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def _assign(self, source: Source) -> Array:

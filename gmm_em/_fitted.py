@@ -108,16 +108,10 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def _criteria(
         self, source: Source, factors: Factors, with_icl: bool = False
     ) -> dict[str, float]:
-        total, n = _scoring.log_likelihood(source, factors)
-        require_counts(source, n)
-        size = getattr(self, "n_parameters_", None)
-        if size is None or self._fitted_as[1:] != factors.means.shape:  # Assigned by hand.
+        size = getattr(self, "n_parameters_", 0)
+        if getattr(self, "_fitted_as", ())[1:] != factors.means.shape:  # Assigned by hand.
             size = count_parameters(self.covariance_type, *factors.means.shape)
-        found = {"log_likelihood": total, "aic": 2 * (size - total)}
-        found["bic"] = size * math.log(n) - 2 * total
-        if with_icl:
-            found["icl"] = found["bic"] - 2 * _scoring.log_certainty(source, factors)
-        return found
+        return _scoring.criteria(source, factors, size, with_icl)
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Factors]:
         arrays = self._read("precisions_cholesky_")
@@ -191,11 +185,3 @@ def count_parameters(covariance_type: str, n_components: int, d: int) -> int:
     return (
         n_components * (d + 1) - 1 + covariance_model(covariance_type).n_parameters(n_components, d)
     )
-
-
-def require_counts(source: Source, total_weight: float) -> None:
-    if total_weight < 1 + 1e-4 and not source.census.has_whole_weights:
-        raise ValueError(
-            f"sample_weight sums to {total_weight:.3g}, but the criteria take that sum as the "
-            "number of rows. Pass counts, not normalised weights."
-        )

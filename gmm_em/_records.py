@@ -6,12 +6,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gmm_em import _kernels
+from gmm_em._arrays import Array, namespace
 
-Array = Any  # A NumPy array or, in a block and what is made from it, any library's.
-
-# What a pass can be asked for. A deviance is a squared distance corrected for what is known
-# of the row (gaps and labels), so that log(weight * density) = offset - deviance / 2.
-MOMENTS, SCORES, BEST, PROBABILITIES, DISTANCES, DEVIANCES, COMPLETED = range(7)
+# What a pass can be asked for: a number for each row,
+SCORES = 0  # the log-density
+BEST = 1  # the most probable component
+CERTAINTY = 2  # the logarithm of its probability
+N_NUMBERS = 3
+# a line for each row,
+PROBABILITIES = 3
+DISTANCES = 4  # squared Mahalanobis distances
+DEVIANCES = 5  # those, corrected for gaps and labels: log(weight * density) = offset - this / 2
+COMPLETED = 6  # the row with its gaps filled
+# or the sums for the M-step.
+MOMENTS = 7
 
 
 class FitError(ValueError):
@@ -38,7 +46,9 @@ class Block(NamedTuple):
 
     def counted(self) -> "Block":
         """The block without its rows of weight zero."""
-        return self if self.weights is None else self.take(self.weights > 0)
+        if self.weights is None or namespace(self.weights).all(is_counted := self.weights > 0):
+            return self
+        return self.take(is_counted)
 
 
 class Factors(NamedTuple):

@@ -1,5 +1,6 @@
 """A model's view of the rows of a source."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from gmm_em import _passes
 from gmm_em._arrays import namespace
-from gmm_em._records import BEST, COMPLETED, PROBABILITIES, SCORES, Array, Block, Factors
-from gmm_em._sources import Source
+from gmm_em._records import BEST, CERTAINTY, COMPLETED, SCORES, Array, Block, Factors
+from gmm_em._sources import NO_WEIGHT, Source
+
+CRITERIA = ("aic", "bic", "icl")
 
 
 def evaluate(source: Source, factors: Factors, wanted: int, dtype: Any = np.float64) -> Array:
@@ -23,30 +26,44 @@ def evaluate(source: Source, factors: Factors, wanted: int, dtype: Any = np.floa
 
 def log_likelihood(source: Source, factors: Factors) -> tuple[float, float]:
     """The rows' total log-likelihood, and their total weight."""
-    return _total(source, factors, SCORES)
+    return _totals(source, factors, False)[:2]
 
 
-def log_certainty(source: Source, factors: Factors) -> float:
-    """The sum over rows of the logarithm of their largest responsibility."""
-    return _total(source, factors, PROBABILITIES)[0]
+def criteria(
+    source: Source, factors: Factors, n_parameters: int, with_icl: bool
+) -> dict[str, float]:
+    total, n, log_certainty = _totals(source, factors, with_icl)
+    require_counts(source, n)
+    bic = n_parameters * math.log(n) - 2 * total
+    found = {"log_likelihood": total, "aic": 2 * (n_parameters - total), "bic": bic}
+    return found | {"icl": bic - 2 * log_certainty} if with_icl else found
 
 
-def _total(source: Source, factors: Factors, wanted: int) -> tuple[float, float]:
-    total, weight = source.reduce(partial(_block_total, factors, wanted), factors.cost)
+def require_counts(source: Source, total_weight: float) -> None:
+    if total_weight < 1 + 1e-4 and not source.census.has_whole_weights:
+        raise ValueError(
+            f"sample_weight sums to {total_weight:.3g}, but the criteria take that sum as the "
+            "number of rows. Pass counts, not normalised weights."
+        )
+
+
+def _totals(source: Source, factors: Factors, with_certainty: bool) -> tuple[float, float, float]:
+    total, weight, log_certainty = source.reduce(
+        partial(_block_totals, factors, with_certainty), factors.cost
+    ).tolist()
     if weight == 0:
-        raise ValueError("sample_weight must contain at least one non-zero weight.")
-    return float(total), float(weight)
+        raise ValueError(NO_WEIGHT)
+    return total, weight, log_certainty
 
 
-def _block_total(factors: Factors, wanted: int, block: Block) -> Array:
-    xp = namespace(block.rows)
-    if block.weights is not None and not xp.all(block.weights > 0):
-        block = block.counted()
+def _block_totals(factors: Factors, with_certainty: bool, block: Block) -> Array:
+    xp, block = namespace(block.rows), block.counted()
     if block.rows.shape[0] == 0:
-        return np.zeros(2)
-    values = _passes.evaluate(factors, wanted, block)
-    if wanted == PROBABILITIES:
-        values = xp.log(xp.max(values, axis=1))
-    if block.weights is None:
-        return np.array([float(xp.sum(values)), values.shape[0]])
-    return np.array([float(xp.sum(values * block.weights)), float(xp.sum(block.weights))])
+        return np.zeros(3)
+
+    def total(wanted: int) -> float:
+        values = _passes.evaluate(factors, wanted, block)
+        return float(xp.sum(values if block.weights is None else values * block.weights))
+
+    weight = block.rows.shape[0] if block.weights is None else float(xp.sum(block.weights))
+    return np.array([total(SCORES), weight, total(CERTAINTY) if with_certainty else 0.0])

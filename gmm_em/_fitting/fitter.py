@@ -65,7 +65,9 @@ class Fit:
 
 
 class Fitter:
-    def __init__(self, survey: Survey, plan: Plan, reporter: Reporter) -> None:
+    def __init__(
+        self, survey: Survey, plan: Plan, reporter: Reporter, is_guarded: bool = False
+    ) -> None:
         self.survey, self.source, self.plan, self.reporter = survey, survey.source, plan, reporter
         self._check_rows()
         regularise = survey.floor if plan.reg_covar is None else Ridge(plan.reg_covar)
@@ -74,7 +76,7 @@ class Fitter:
         is_given = plan.resume is not None or plan.given.count == 3
         self.is_searched = plan.init is None and not is_given and plan.given.means is None
         #: With explicit values only the likelihood counts, as in GaussianMixture.
-        self.is_guarded = plan.reg_covar is None or self.is_searched
+        self.is_guarded = is_guarded or plan.reg_covar is None or self.is_searched
         self.n_starts = 1 if plan.resume else plan.n_init
         has_spares = (
             self.is_guarded
@@ -139,7 +141,8 @@ class Fitter:
         earlier = plan.resume[1] if plan.resume else []
         run = Run(iterate(self.source, fit.maximize, fit.start, plan.accelerate), [*earlier])
         fit.history, fit.trouble = [], ""
-        for step in run.advance(stopping_rule(plan.stop_on, plan.tol, self.source), plan.max_iter):
+        rule = stopping_rule(plan.stop_on, plan.tol, plan.effort.is_rough, self.source)
+        for step in run.advance(rule, plan.max_iter):
             fit.history.append(step.log_likelihood)
             fit.parameters, fit.converged = step.after, run.converged
             reporter.step(len(fit.history), run.history)
@@ -194,8 +197,7 @@ class Fitter:
 
     def _check_rows(self) -> None:
         census, n_components = self.source.census, self.plan.n_components
-        if census.n_rows == 0:
-            raise ValueError("sample_weight must contain at least one non-zero weight.")
+        self.survey.check()
         if census.n_rows < n_components:
             raise ValueError(
                 f"Expected n_samples >= n_components but got n_components = {n_components}, "
@@ -205,7 +207,6 @@ class Fitter:
             raise ValueError(
                 f"labels must be below n_components={n_components}, got {census.last_label}."
             )
-        self.survey.check_columns()
 
 
 def _merit(fit: Fit) -> tuple[bool, float]:

@@ -61,10 +61,10 @@ class ProgressBar(Reporter):
         self.bar.close()
 
 
-def progress_bar(**options: Any) -> Any:
+def progress_bar(shown: bool = True, **options: Any) -> Any:
     from tqdm.auto import tqdm
 
-    return tqdm(**options)
+    return tqdm(disable=not shown, **options)
 
 
 def reporter_for(verbose: int | str, interval: int) -> Reporter:

@@ -26,6 +26,7 @@ _REPAIRS = 3
 class Effort(NamedTuple):
     n_starts: int = 8
     n_moves: int = 4
+    is_rough: bool = False  # Stop well short of the optimum, as for a first comparison.
 
 
 class Search:
@@ -37,25 +38,51 @@ class Search:
         self.maximize = maximize
         self.shape = maximize.model.shape
         fewest = maximize.model.fewest_rows(n_components, survey.source.n_features)
-        size = max(4096, 1 << max(32 * n_components, 2 * fewest).bit_length())
-        self.sample = survey.sample(size if survey.source.census.n_rows > 2 * size else 2 * size)
+        self.size = max(4096, 1 << max(32 * n_components, 2 * fewest).bit_length())
+        is_small = survey.source.census.n_rows <= 2 * self.size
+        self.sample = survey.sample(2 * self.size if is_small else self.size)
         self.error = FitError("No start could be made.")
 
     def best_start(self, effort: Effort, hints: Sequence[Parameters] = ()) -> Parameters:
         """Race many starts, and any hints; then try moves from the winner."""
         if self.n_components == 1:
             return self._from_partition(np.zeros(len(self.sample.weights), np.int64))
-        starts = [*hints, *self._k_means_starts(effort.n_starts)]
+        d = self.survey.source.n_features
+        starts = [
+            Parameters.of(weights, means, self.shape.convert(covariances, weights, d))
+            for weights, means, covariances, _ in hints
+        ]
+        starts += self._k_means_starts(effort.n_starts)
         if not starts:
             raise self.error
         ranking = tournament([self._trial(start) for start in starts])
         ranking[0].advance(30)
         for _ in range(effort.n_moves):
             self._move(ranking)
+        if effort.is_rough and ranking[0].is_sound:
+            return ranking[0].parameters
+        if not self.sample.is_everything:
+            self._confirm(ranking)
         best = self._sound_winner(ranking)
         if self.sample.is_everything:
             return best.parameters
         return adopt_strays(self.survey.source, self.sample, self.maximize, best.parameters)
+
+    def _confirm(self, ranking: list[Trial]) -> None:
+        """Race the leaders again on a larger sample, if luck could have ordered them."""
+        n_rows, leaders = len(self.sample.weights), ranking[:1]
+        size = self.maximize.n_parameters(*ranking[0].parameters.means.shape)
+        luck = size / n_rows + 4 / n_rows**0.5
+        for trial in ranking[1:]:
+            gaps = [abs(leader.merit[1] - trial.merit[1]) for leader in leaders]
+            if len(leaders) < 4 and not trial.error and gaps[0] < luck and min(gaps) > 10 * SAME:
+                leaders.append(trial)
+        larger = min(8 * self.size, self.survey.source.census.n_rows // 3)
+        if len(leaders) > 1 and larger > 1.5 * n_rows:
+            self.sample = self.survey.sample(larger)
+            ranking[:] = tournament([self._trial(leader.parameters) for leader in leaders])
+            ranking[0].advance(30)
+            self._move(ranking)
 
     def _trial(self, start: Parameters) -> Trial:
         return Trial(self.sample, self.maximize, start)
@@ -111,6 +138,8 @@ class Search:
         rival = self._trial(shrunk).chase(leader, 30)
         if rival.merit > (leader.merit[0], leader.merit[1] + SAME):
             ranking.insert(0, rival)
+        elif rival.is_sound:
+            ranking.insert(1, rival)
 
     def _finished(self, trial: Trial) -> Trial:
         if trial.error:

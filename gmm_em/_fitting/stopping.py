@@ -15,13 +15,15 @@ from gmm_em._sources import Source
 Rule = Callable[[list[float], Step], bool]
 
 
-def stopping_rule(stop_on: str, tol: float | None, source: Source) -> Rule:
+def stopping_rule(stop_on: str, tol: float | None, is_rough: bool, source: Source) -> Rule:
     """``tol`` is None for "auto"."""
     if stop_on == "responsibilities":
         return partial(_responsibilities_settled, source, 1e-4 if tol is None else tol)
     if stop_on == "relative":
         return partial(_small_relative_change, 1e-8 if tol is None else tol)
-    return NearOptimum(1e-6) if tol is None else partial(_small_change, tol)
+    if tol is not None:
+        return partial(_small_change, tol)
+    return ROUGHLY if is_rough else NearOptimum(1e-6)
 
 
 def _small_change(tol: float, history: list[float], step: Step) -> bool:
@@ -59,6 +61,9 @@ class NearOptimum:
             return True
         window = max(3, len(history) // 5)
         return len(history) > window and history[-1] - history[-1 - window] < self.margin
+
+
+ROUGHLY = NearOptimum(1e-3)
 
 
 class Run:

@@ -74,9 +74,7 @@ def _find_strays(source: Source, sample: Sample, factors: Factors) -> Strays:
 
 
 def _block_strays(factors: Factors, limit: float, block: Block) -> Strays:
-    xp = namespace(block.rows)
-    if block.weights is not None and not xp.all(block.weights > 0):
-        block = block.counted()
+    xp, block = namespace(block.rows), block.counted()
     if block.rows.shape[0] == 0:
         return Strays(on_host(block), np.empty(0))
     scores = _passes.evaluate(factors, SCORES, block)

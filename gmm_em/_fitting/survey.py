@@ -11,7 +11,7 @@ from gmm_em._arrays import as_float64, namespace, to_host
 from gmm_em._fitting.regularisers import Floor, relative_floor
 from gmm_em._fitting.sample import Sample
 from gmm_em._records import Array, Block
-from gmm_em._sources import Source
+from gmm_em._sources import NO_WEIGHT, Source
 
 _FLOOR_ROWS = 2048
 _FLOOR_SHARE = 1e-6  # Of a column's squared scale.
@@ -22,6 +22,7 @@ class Survey:
         self.source = source
         self.names = range(source.n_features) if names is None else names
         self._samples: dict[int, Sample] = {}
+        self._is_checked = False
 
     def sample(self, size: int) -> Sample:
         """A fair sample. Its seed is fixed, so it leaves the user's random state alone."""
@@ -30,12 +31,17 @@ class Survey:
             self._samples[size] = Sample(self.source.sample(size, seed=0), self.source.census)
         return self._samples[size]
 
-    def check_columns(self) -> None:
-        """Refuse a column with no observed cell."""
+    def check(self) -> None:
+        """Refuse data with no weight, or with a column that has no observed cell."""
+        if self._is_checked:
+            return
+        if self.source.census.n_rows == 0:
+            raise ValueError(NO_WEIGHT)
         n_blocks = self.source.reduce(_observed_columns, cost=0)
         if not n_blocks.all():
             empty = [name for name, n in zip(self.names, n_blocks, strict=True) if n == 0]
             raise ValueError(f"Every cell is missing (NaN) in column(s) {empty}. Drop them.")
+        self._is_checked = True
 
     @cached_property
     def floor(self) -> Floor:

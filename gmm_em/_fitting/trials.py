@@ -8,17 +8,18 @@ from gmm_em._fitting.collapse import find_collapsed
 from gmm_em._fitting.loop import Step, iterate
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._fitting.sample import Sample
-from gmm_em._fitting.stopping import NearOptimum, Rule, Run
+from gmm_em._fitting.stopping import ROUGHLY, Rule, Run
 from gmm_em._parameters import Parameters
 from gmm_em._records import FitError
 
 SAME = 1e-4  # Log-likelihoods per row this close count as one optimum.
 _LEAP_COST = 1e5  # In nanoseconds. If a pass costs less, plain steps are as quick.
-ROUGHLY = NearOptimum(1e-3)
 
 
 class Trial:
-    def __init__(self, sample: Sample, maximize: Maximizer, start: Parameters, is_long: bool = False) -> None:
+    def __init__(
+        self, sample: Sample, maximize: Maximizer, start: Parameters, is_long: bool = False
+    ) -> None:
         self.sample = sample
         is_costly = len(sample.weights) * start.factors.cost > _LEAP_COST
         self.run = Run(iterate(sample.source, maximize, start, accelerate=is_long or is_costly))

@@ -12,13 +12,12 @@ from gmm_em._kernels import distances, gaps, moments, posterior, tiles
 from gmm_em._kernels.compiling import Kernel, kernel, reads, writes
 from gmm_em._kernels.vectors import LANES, at, put, zeros
 from gmm_em._records import (
-    BEST,
     COMPLETED,
     DEVIANCES,
     DISTANCES,
     MOMENTS,
+    N_NUMBERS,
     PROBABILITIES,
-    SCORES,
     Array,
 )
 
@@ -68,7 +67,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         panels = zeros((height // LANES, d, LANES), 0.0)
         tile = zeros((height + 1, width), 0.0)
         table = zeros((n_components, height + LANES), 0.0)
-        notes = zeros((3, height + LANES), 0.0)
+        notes = zeros((N_NUMBERS + 1, height + LANES), 0.0)
         chosen = zeros((height + 1,), 0)
         sums = zeros((n_components + 4, width), 0.0)
         squares = zeros((len(squares_out), 1 if diagonal else width, width), 0.0)
@@ -81,7 +80,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
             roots = zeros((height,), 0.0)
         if shared:  # Once whitened, every component is a sphere of unit variance.
             white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
-            unused_sums = zeros((1, width), 0.0)
+            unused_sums, row_weights = zeros((1, width), 0.0), notes[posterior.WEIGHT :]
             for k in range(n_components):
                 put(ones, (k, 0), 1.0)
             for k in range(0, n_components, LANES):
@@ -140,10 +139,9 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
             log_likelihood += posterior.responsibilities(n_panels, offsets, cutoff, table, notes)
             if wanted == PROBABILITIES:
                 tiles.read_table(table, first, count, out)
-            if wanted == SCORES or wanted == BEST:
-                note = posterior.SCORE if wanted == SCORES else posterior.WINNER
+            if wanted < N_NUMBERS:
                 for row in range(count):
-                    put(out, (first + row, 0), at(notes, (note, row)))
+                    put(out, (first + row, 0), at(notes, (wanted, row)))
             if has_gaps:
                 n_written = n_gaps if wanted == COMPLETED else 0
                 gaps.write_completed(cells, n_written, fills, table, first, out)
@@ -158,7 +156,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
                 tiles.fill_tile(rows, first, count, tile)
             if shared:  # About one centre, the squares need no responsibilities.
                 moments.add_weighted_sums(centred, n_panels, table, sums)
-                shares, own_sums, n_sets = notes, unused_sums, 1
+                shares, own_sums, n_sets = row_weights, unused_sums, 1
             else:
                 shares, own_sums, n_sets = table, sums, n_components
             for k in range(n_sets):

@@ -16,13 +16,13 @@ from gmm_em._kernels.vectors import (
     total,
     where_greater,
 )
-from gmm_em._records import Array
+from gmm_em._records import BEST, CERTAINTY, N_NUMBERS, SCORES, Array
 
 NEGLIGIBLE = -36.0  # A responsibility below e^-36 is lost in any sum.
 UNDERFLOW = -707.0
 
-# The rows of `notes`, which hold one number for each row of the tile.
-WEIGHT, SCORE, WINNER = range(3)
+# `notes` has a line for each number that can be asked of a row, and then one of weights.
+WEIGHT = N_NUMBERS
 
 
 @stage
@@ -71,8 +71,10 @@ def responsibilities(
         scale = weight / density
         for k in range(len(table)):
             store(table, (k, row), load(table, (k, row)) * scale)
-        score = peak + log(density)
-        store(notes, (SCORE, row), score)
-        store(notes, (WINNER, row), best)
+        log_density = log(density)
+        score = peak + log_density
+        store(notes, (SCORES, row), score)
+        store(notes, (BEST, row), best)
+        store(notes, (CERTAINTY, row), 0.0 - log_density)
         log_likelihood += weight * score
     return total(log_likelihood)

@@ -13,7 +13,9 @@ from gmm_em._arrays import as_float64, namespace, to_device
 from gmm_em._passes import array_api, compiled
 from gmm_em._records import (
     BEST,
+    CERTAINTY,
     COMPLETED,
+    N_NUMBERS,
     PROBABILITIES,
     SCORES,
     Array,
@@ -50,7 +52,7 @@ def statistics(factors: Factors, centres: Array, block: Block) -> Statistics:
 
 
 def evaluate(factors: Factors, wanted: int, block: Block) -> Array:
-    """What is ``wanted`` for each row: (n,) for SCORES and BEST, else a line per row."""
+    """What is ``wanted`` for each row: a number or a line."""
     run = _pass_for(block).evaluate
     if block.weights is not None:
         block = block._replace(weights=None)
@@ -58,11 +60,11 @@ def evaluate(factors: Factors, wanted: int, block: Block) -> Array:
     if not log_likelihood > _FAR:
         check_cells(block.rows)
         xp = namespace(out)
-        if wanted in (BEST, PROBABILITIES):
+        if wanted in (BEST, CERTAINTY, PROBABILITIES):
             out, _ = run(block._replace(rows=_drawn_in(block.rows, factors)), factors, wanted)
         elif wanted != COMPLETED:
             out = xp.where(xp.isnan(out), -math.inf if wanted == SCORES else math.inf, out)
-    return out[:, 0] if wanted in (SCORES, BEST) else out
+    return out[:, 0] if wanted < N_NUMBERS else out
 
 
 def check_cells(rows: Array) -> None:

@@ -12,6 +12,8 @@ import numpy as np
 from gmm_em._arrays import as_float64, namespace, to_device, to_host
 from gmm_em._records import (
     BEST,
+    CERTAINTY,
+    N_NUMBERS,
     PROBABILITIES,
     SCORES,
     Array,
@@ -138,7 +140,7 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
     """A line of output for each row, and the rows' log-likelihood."""
     model = _Model(factors, block.rows)
     xp = model.xp
-    width = 1 if wanted in (SCORES, BEST) else len(factors.means)
+    width = 1 if wanted < N_NUMBERS else len(factors.means)
     out = xp.empty((block.rows.shape[0], width), dtype=xp.float64, device=block.rows.device)
     log_likelihood = 0.0
     for chunk in model.chunks(block, per_component=not model.is_compact):
@@ -147,6 +149,8 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
         log_likelihood += xp.sum(scores)
         if wanted == BEST:
             lines = as_float64(xp.argmax(shares, axis=1, keepdims=True))
+        elif wanted == CERTAINTY:
+            lines = xp.log(xp.max(shares, axis=1, keepdims=True))
         elif wanted in (SCORES, PROBABILITIES):
             lines = scores if wanted == SCORES else shares
         first = chunk.start - block.start

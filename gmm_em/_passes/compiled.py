@@ -6,10 +6,9 @@ import numpy as np
 
 from gmm_em import _kernels
 from gmm_em._records import (
-    BEST,
     COMPLETED,
     MOMENTS,
-    SCORES,
+    N_NUMBERS,
     Array,
     Block,
     Factors,
@@ -35,7 +34,7 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
     if wanted == COMPLETED:
         out = np.array(block.rows, np.float64, order="C")
     else:
-        out = np.empty((len(block.rows), 1 if wanted in (SCORES, BEST) else len(factors.means)))
+        out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(factors.means)))
     return out, _run(block, factors, factors.centres, wanted, out, _NO_SQUARES)
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from gmm_em._sources.base import Census, Source, joined, on_host
+from gmm_em._sources.base import NO_WEIGHT, Census, Source, joined, on_host
 from gmm_em._sources.batches import Batches, BatchSource
 from gmm_em._sources.memory import ArraySource
 from gmm_em._sources.tables import as_block
 
 __all__ = [
+    "NO_WEIGHT",
     "ArraySource",
     "BatchSource",
     "Batches",

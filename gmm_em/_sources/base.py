@@ -13,6 +13,8 @@ from gmm_em._records import Array, Block
 
 Result = TypeVar("Result")
 
+NO_WEIGHT = "sample_weight must contain at least one non-zero weight."
+
 
 @dataclass
 class Census:
