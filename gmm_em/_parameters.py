@@ -42,7 +42,7 @@ def _whiteners(covariances: Array) -> tuple[Array, Array]:
     whiteners, mean_log_scales = np.zeros(covariances.shape), np.empty(len(covariances))
     if _kernels.whiten_stack(stacked(covariances), stacked(whiteners), mean_log_scales):
         return whiteners, mean_log_scales
-    if np.isinf(covariances).any():
+    if not np.abs(covariances).max() < 1e300:
         raise FitError("The values in X are too large: their variance overflows. Rescale X.")
     raise FitError(
         "Fitting the mixture model failed because some components have ill-defined empirical "

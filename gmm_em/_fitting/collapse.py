@@ -43,9 +43,9 @@ def find_collapsed(parameters: Parameters, n_rows: Array) -> Array:
             pulls = np.linalg.solve(reach, offsets) if is_dense else offsets / reach[:, :, None]
             distances = (offsets * pulls).sum(axis=1)
             distances[suspects, np.arange(len(suspects))] = distances[is_empty] = np.inf
-            # Chance makes fewer clumps the further out they lie; at 4, even a single row is real.
+            # Chance makes fewer clumps the further out they lie; at 8, even a single row is real.
             beyond = np.maximum(np.sqrt(distances.min(axis=0)) - d**0.5, 0)
-            suspects = suspects[(beyond < 4) & (excess > 0.8 * beyond**2)]
+            suspects = suspects[(beyond < 8) & (excess > beyond**2 / 4)]
     is_empty[suspects] = True
     return is_empty
 

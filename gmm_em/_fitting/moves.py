@@ -1,5 +1,7 @@
 """Moves out of a poor optimum: add components where rows are ill served, remove the idlest."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gmm_em import _passes
@@ -49,18 +51,18 @@ def prune(
     is_collapsed: Array,
     sample: Sample,
     shape: Shape,
-    n_spared: int = 0,
+    spared: Sequence[int] = (),
 ) -> Parameters:
     """Remove collapsed components, then those whose rows would miss them least.
 
-    The last ``n_spared`` stay unless they have collapsed, as do all with labelled rows.
+    The ``spared`` stay unless they have collapsed, as do all with labelled rows.
     """
     weights, factors = parameters.weights.copy(), parameters.factors
     deviances = _passes.evaluate(factors, DEVIANCES, sample.block)
     log_joint = np.maximum(factors.offsets - deviances / 2, -1e200)
     every_row, total = np.arange(len(log_joint)), sample.weights.sum()
     bias = np.zeros(len(weights))
-    bias[len(bias) - n_spared :] = 1e280
+    bias[list(spared)] = 1e280
     bias[is_collapsed] = -1e250
     if sample.block.labels is not None:
         bias[sample.block.labels[sample.block.labels >= 0]] = np.inf

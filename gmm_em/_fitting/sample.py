@@ -32,7 +32,8 @@ class Sample:
         n = len(ordered)
         cut = min(max(n // 50, 1), (n - 1) // 3)
         centre = ordered[n // 2]
-        spread = (np.clip(ordered, ordered[cut], ordered[n - 1 - cut]) - centre).std(axis=0)
+        with np.errstate(over="ignore"):  # EM will report it.
+            spread = (np.clip(ordered, ordered[cut], ordered[n - 1 - cut]) - centre).std(axis=0)
         if not spread.all():  # Nearly or wholly constant.
             ranges = ordered[-1] - ordered[0]
             spread = np.where(spread > 0, spread, np.where(ranges > 0, ranges / 8, 1.0))

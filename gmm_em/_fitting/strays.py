@@ -10,38 +10,46 @@ from gmm_em import _passes, _scoring
 from gmm_em._arrays import namespace, to_host
 from gmm_em._fitting import moves
 from gmm_em._fitting.maximizer import Maximizer
-from gmm_em._fitting.sample import Sample, k_means
+from gmm_em._fitting.sample import Sample
 from gmm_em._fitting.trials import Trial
 from gmm_em._parameters import Parameters
-from gmm_em._records import SCORES, Array, Block, Factors
+from gmm_em._records import DISTANCES, SCORES, Array, Block, Factors
+from gmm_em._shapes import Shape
 from gmm_em._sources import Source, joined, on_host
 
 _MOST_STRAYS = 512
+_MOST_GROUPS = 8
 
 
 def adopt_strays(
     source: Source, sample: Sample, maximize: Maximizer, parameters: Parameters
 ) -> Parameters:
-    """Offer each group of strays the idlest component, and let all the rows judge."""
-    strays = _find_strays(source, sample, parameters.factors)
+    """Give each group of strays a component, then prune back as all the rows judge best."""
+    strays, limit = _find_strays(source, sample, parameters.factors)
     if len(strays.scores) == 0:
         return parameters
     shape, n_components = maximize.model.shape, len(parameters.weights)
     enlarged = Sample(joined([sample.block, strays.block]), source.census)
-    rows = enlarged.filled[len(sample.weights) :]
-    draws = np.random.default_rng(0).random((min(n_components, len(rows), 8), 4))
-    groups, _ = k_means(sample.standardise(rows), np.ones(len(rows)), rows[:0], draws, 5)
-    grievances = np.bincount(groups, strays.scores.max() + 1 - strays.scores)
+    parent = int(parameters.weights.argmax())
+    places = _gathering_places(
+        enlarged.filled[len(sample.weights) :], strays.scores, limit, parameters, parent, shape
+    )
+    grown = moves.with_twins(parameters, [parent] * len(places), places, shape)
+    grown_trial = Trial(enlarged, maximize, grown).advance(4)
+    if grown_trial.error:
+        return parameters
 
-    best = Trial(enlarged, maximize, parameters).advance(10).parameters
-    record = _scoring.log_likelihood(source, best.factors)[0]
-    for group in np.argsort(-grievances)[: np.count_nonzero(grievances)]:
-        place = rows[np.where(groups == group, strays.scores, np.inf).argmin()]
-        grown = moves.with_twins(best, [int(best.weights.argmax())], [place], shape)
-        trial = Trial(enlarged, maximize, grown).advance(4)
-        if trial.error:
-            break
-        shrunk = moves.prune(trial.parameters, n_components, trial.is_collapsed, enlarged, shape, 1)
+    # A spare component that fits the sample's noise looks better there than it is, so the
+    # newcomers are spared one by one for as long as that pays.
+    best, record, tried = parameters, -np.inf, []
+    for n_spared in range(min(len(places), n_components - 1) + 1):
+        spared = list(range(n_components, n_components + n_spared))
+        shrunk = moves.prune(
+            grown_trial.parameters, n_components, grown_trial.is_collapsed, enlarged, shape, spared
+        )
+        if (signature := shrunk.means.tobytes()) in tried:
+            continue
+        tried.append(signature)
         trial = Trial(enlarged, maximize, shrunk).advance(15)
         if not trial.is_sound:
             break
@@ -50,6 +58,21 @@ def adopt_strays(
             break
         best, record = trial.parameters, log_likelihood
     return best
+
+
+def _gathering_places(
+    rows: Array, scores: Array, limit: float, parameters: Parameters, parent: int, shape: Shape
+) -> list[Array]:
+    """Rows at which a copy of the parent would explain other strays; the neediest first."""
+    factors = parameters.take([parent], shape).factors
+    shortfalls, found = limit - scores, []
+    while shortfalls.any() and len(found) < _MOST_GROUPS:
+        place = rows[shortfalls.argmax()]
+        distances = _passes.evaluate(factors._replace(means=place[None]), DISTANCES, Block(rows))
+        is_near = distances[:, 0] < (2 * len(place) ** 0.5 + 6) ** 2
+        found.append((shortfalls[is_near].sum(), place))
+        shortfalls[is_near] = 0
+    return [place for _, place in sorted(found, key=lambda group: -group[0])]
 
 
 @dataclass
@@ -65,12 +88,12 @@ class Strays:
         return Strays(block.take(worst), scores[worst])
 
 
-def _find_strays(source: Source, sample: Sample, factors: Factors) -> Strays:
-    """The rows with the lowest scores, if the tail of the sample's does not lead one to them."""
+def _find_strays(source: Source, sample: Sample, factors: Factors) -> tuple[Strays, float]:
+    """The worst rows below a limit that the tail of the sample's scores would not reach."""
     scores = np.sort(_passes.evaluate(factors, SCORES, sample.block))
     low, high = scores[len(scores) // 100], scores[len(scores) // 10]
     limit = low - (high - low) * (np.log10(source.census.n_rows / 100) + 1)
-    return source.reduce(partial(_block_strays, factors, limit), factors.cost)
+    return source.reduce(partial(_block_strays, factors, limit), factors.cost), limit
 
 
 def _block_strays(factors: Factors, limit: float, block: Block) -> Strays:

@@ -23,6 +23,7 @@ from gmm_em._sources import ArraySource
 
 _FIRST_MODEL = Effort(n_starts=4, n_moves=0, is_rough=True)
 _LATER_MODEL = Effort(n_starts=0, n_moves=0, is_rough=True)
+_FINALIST = Effort(n_starts=12, n_moves=10)
 _N_FINALISTS = 6
 
 
@@ -77,7 +78,7 @@ def _fit_roughly(survey: Survey, group: list[Candidate]) -> list[Candidate]:
 def _refit(survey: Survey, candidate: Candidate, ranking: list[Candidate]) -> Candidate:
     peers = [other for other in ranking if other.plan.n_components == candidate.plan.n_components]
     hints = [other.fit.parameters for other in [candidate, *peers[:3]]]
-    return _fitted(survey, candidate, Effort(), hints)
+    return _fitted(survey, candidate, _FINALIST, hints)
 
 
 def _fitted(survey: Survey, candidate: Candidate, effort: Effort, hints: list[Any]) -> Candidate:

@@ -59,7 +59,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         n, d = rows.shape
         n_components = len(means)
         height = 256 if n_components + d <= 24 else 128
-        height = height if n > height else (n + LANES - 1) // LANES * LANES
+        height = height if n > height else (n // LANES + 1) * LANES
         width = (d + LANES - 1) // LANES * LANES
         is_narrow = d <= most_narrow_columns
         cutoff = posterior.UNDERFLOW if wanted == PROBABILITIES else posterior.NEGLIGIBLE

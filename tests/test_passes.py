@@ -1,0 +1,142 @@
+"""The one suite that both passes must meet, against the plain EM."""
+
+import devices
+import numpy as np
+import plain_em
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import CLASSIC, assert_close, random_mixture, with_gaps
+
+from gmm_em import Mixture, _records
+from gmm_em._arrays import to_host
+from gmm_em._passes import array_api, compiled
+from gmm_em._records import Block
+
+PASSES = [
+    pytest.param(compiled, np.asarray, id="compiled"),
+    *(
+        pytest.param(array_api, place, id=place.__name__)
+        for place in (np.asarray, devices.torch_cpu, *devices.ON_A_DEVICE)
+    ),
+]
+
+
+@st.composite
+def problems(draw):
+    """Sizes on both sides of every tile, vector and register block."""
+    n = draw(st.sampled_from([1, 2, 7, 16, 33, 127, 129, 300]))
+    d = draw(st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 35]))
+    k = draw(st.sampled_from([1, 2, 3, 5, 9, 17]))
+    seed, spread = draw(st.integers(0, 999)), draw(st.sampled_from([0.3, 2.0, 500.0]))
+    mixture = random_mixture(k, d, draw(st.sampled_from(CLASSIC)), seed, spread)
+    X, truth = mixture.sample(n, seed)
+    rng = np.random.default_rng(seed)
+    weights = rng.exponential(size=n) if draw(st.booleans()) else None
+    labels = np.where(rng.random(n) < 0.3, truth, -1) if draw(st.booleans()) else None
+    return mixture, Block(X, weights, labels)
+
+
+def placed(block, place):
+    return Block(*(None if array is None else place(array) for array in block[:3]))
+
+
+def assert_statistics(statistics, mixture, block, tolerance=1e-10):
+    counts, means, scatters, log_likelihood = plain_em.moments(block.rows, mixture, *block[1:3])
+    found = statistics.centred(mixture.means)
+    if mixture.covariance_type == "tied":
+        scatters = scatters.sum(axis=0, keepdims=True)
+    elif mixture.covariance_type != "full":
+        scatters = scatters.diagonal(0, 1, 2)
+    assert found.log_likelihood == pytest.approx(log_likelihood, rel=tolerance, abs=tolerance)
+    assert_close(found.counts, counts, tolerance)
+    assert_close(found.centres * counts[:, None], means * counts[:, None], tolerance)
+    # Rounding is relative to the sums before they were centred.
+    limit = tolerance * np.abs(statistics.squares).max()
+    np.testing.assert_allclose(found.squares, scatters, rtol=0, atol=limit)
+
+
+@pytest.mark.parametrize(("block_pass", "place"), PASSES)
+def test_statistics_equal_the_plain_ems(block_pass, place):
+    place(np.zeros(1))
+
+    @settings(max_examples=100 if block_pass is compiled else 40)
+    @given(problems(), st.booleans())
+    def check(problem, own_centres):
+        mixture, block = problem
+        factors = mixture._parameters.factors
+        centres = factors.means + 0.25 if own_centres else factors.centres
+        found = block_pass.statistics(placed(block, place), factors, centres)
+        assert_statistics(found, mixture, block)
+
+    check()
+
+
+@pytest.mark.parametrize(("block_pass", "place"), PASSES)
+def test_outputs_equal_the_plain_ems(block_pass, place):
+    place(np.zeros(1))
+
+    @given(problems())
+    def check(problem):
+        mixture, block = problem
+        factors, block = mixture._parameters.factors, block._replace(weights=None)
+        shares, scores = plain_em.posterior(block.rows, mixture, block.labels)
+
+        def output(wanted):
+            return to_host(block_pass.evaluate(placed(block, place), factors, wanted)[0])
+
+        assert_close(output(_records.SCORES)[:, 0], scores, 1e-10)
+        assert_close(output(_records.PROBABILITIES), shares, 1e-10)
+        assert_close(output(_records.PROBABILITIES).sum(axis=1), np.ones(len(scores)), 1e-14)
+        assert_close(np.exp(output(_records.CERTAINTY)[:, 0]), shares.max(axis=1), 1e-10)
+        np.testing.assert_array_equal(output(_records.BEST)[:, 0], shares.argmax(axis=1))
+
+    check()
+
+
+@pytest.mark.parametrize(("block_pass", "place"), PASSES)
+@pytest.mark.parametrize("kind", CLASSIC)
+def test_offset_float32_rows_are_summed_in_float64(block_pass, place, kind):
+    near = random_mixture(3, 4, kind)
+    mixture = Mixture(near.weights, near.means + 1e5, near.covariances, kind)
+    rows, factors = mixture.sample(500, 0)[0].astype(np.float32), mixture._parameters.factors
+    found = block_pass.statistics(Block(place(rows)), factors, factors.centres)
+    assert_statistics(found, mixture, Block(rows.astype(float)))
+
+
+@pytest.mark.parametrize("kind", CLASSIC)
+def test_the_array_pass_joins_its_chunks(kind, monkeypatch):
+    monkeypatch.setattr(array_api, "_CHUNK_CELLS", 100)
+    mixture = random_mixture(3, 4, kind)
+    block, factors = Block(mixture.sample(101, 0)[0]), mixture._parameters.factors
+    on_device = placed(block, devices.strict)
+    assert_statistics(array_api.statistics(on_device, factors, factors.centres), mixture, block)
+    scores, _ = array_api.evaluate(on_device, factors, _records.SCORES)
+    assert_close(to_host(scores)[:, 0], plain_em.posterior(block.rows, mixture)[1])
+
+
+@given(problems(), st.sampled_from([0.05, 0.5]))
+def test_rows_with_gaps_equal_the_plain_ems(problem, share):
+    mixture, block = problem
+    block = block.take(slice(0, 140 if len(mixture.weights) < 9 else 20))
+    block, factors = block._replace(rows=with_gaps(block.rows, share)), mixture._parameters.factors
+    assert_statistics(compiled.statistics(block, factors, factors.centres), mixture, block)
+    completed, _ = compiled.evaluate(Block(block.rows), factors, _records.COMPLETED)
+    assert_close(completed, plain_em.imputed(block.rows, mixture), 1e-10)
+
+
+@given(problems(), st.floats(0, 1))
+def test_merged_statistics_equal_those_of_the_whole(problem, where):
+    mixture, block = problem
+    factors, n = mixture._parameters.factors, len(block.rows)
+    head, tail = block.take(slice(0, int(where * n))), block.take(slice(int(where * n), n))
+    merged = compiled.statistics(head, factors, factors.means)
+    merged += compiled.statistics(tail, factors, factors.means - 1)
+    assert_statistics(merged, mixture, block)
+
+
+def test_tiny_probabilities_keep_their_digits():
+    mixture = Mixture([0.5, 0.5], [0.0, 30.0], [1.0, 1.0])
+    X = np.linspace(-8, 38, 2001)[:, None]
+    found, _ = compiled.evaluate(Block(X), mixture._parameters.factors, _records.PROBABILITIES)
+    np.testing.assert_allclose(found, plain_em.posterior(X, mixture)[0], rtol=1e-12)

@@ -1,0 +1,147 @@
+"""Threads, forks, interrupts, memory and start-up."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.utils.parallel import Parallel, delayed
+from support import CLASSIC, assert_same_model, blobs, from_fixed_start
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gmm_em
+from gmm_em import EMGaussianMixture, _passes, _threads
+
+FIT_AND_PRINT = """
+from sklearn.datasets import load_iris
+from gmm_em import EMGaussianMixture
+X = load_iris().data
+print(round(EMGaussianMixture(3, covariance_type=kind, init_params="spread").fit(X).score(X), 3))
+"""
+
+
+def run_python(code, cwd=None, **environment):
+    options = {"env": os.environ | environment, "cwd": cwd, "text": True, "timeout": 200}
+    return subprocess.check_output([sys.executable, "-c", code], **options).strip()
+
+
+@pytest.mark.parametrize("kind", [*CLASSIC, "VEV"])
+def test_results_are_bit_identical_for_any_thread_count(kind, monkeypatch):
+    X = blobs(12_000, 70, 3)[0]
+    X[:, 1] = X[:, 0]  # So that the floor's eigenvalues are needed too.
+
+    def run():
+        model = EMGaussianMixture(3, covariance_type=kind, random_state=0).fit(X)
+        return model, model.predict_proba(X), model.sample(9000)[0]
+
+    with threadpool_limits(1):
+        expected = run()
+    monkeypatch.setattr(_threads, "thread_count", lambda: 5)
+    found = run()
+    assert_same_model(found[0], expected[0], 0)
+    np.testing.assert_equal(found[1:], expected[1:])
+
+
+def test_the_pass_runs_on_the_threads_that_are_allowed(monkeypatch):
+    X, seen, statistics = blobs(400_000)[0], set(), _passes.statistics
+
+    def spy(*arguments):
+        seen.add(threading.current_thread())
+        return statistics(*arguments)
+
+    monkeypatch.setattr(_passes, "statistics", spy)
+    for user_api in None, "blas", "openmp":
+        with threadpool_limits(1, user_api):
+            from_fixed_start("full", max_iter=1).fit(X)
+    assert seen == {threading.main_thread()}
+    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    from_fixed_start("full", max_iter=1).fit(X)
+    assert len(seen) == 3
+    assert not any(thread.is_alive() for thread in seen - {threading.main_thread()})
+
+
+def test_workers_do_not_oversubscribe():
+    counts = Parallel(n_jobs=-1)(delayed(_threads.thread_count)() for _ in range(4))
+    assert set(counts) == {1}
+
+
+def test_import_is_light_and_omp_num_threads_is_obeyed():
+    code = """
+import sys, gmm_em
+print([name for name in ("numba", "torch", "cupy", "dask", "matplotlib") if name in sys.modules])
+print(gmm_em._threads.thread_count())
+"""
+    assert run_python(code, OMP_NUM_THREADS="1").split() == ["[]", "1"]
+
+
+def fit_with_kmeans(seed):
+    X = blobs(20_000, 30)[0]
+    return EMGaussianMixture(3, init_params="kmeans", random_state=seed).fit(X).score(X)
+
+
+def test_fits_in_several_threads_at_once():
+    expected, limits = [fit_with_kmeans(seed) for seed in range(6)], threadpool_info()
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(fit_with_kmeans, range(6))) == expected
+    assert threadpool_info() == limits
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_after_a_fork():
+    expected = fit_with_kmeans(0)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(fit_with_kmeans, (0,)).get(timeout=60) == expected
+
+
+def test_an_interrupt_ends_the_pass_and_keeps_the_model(monkeypatch):
+    X, calls, statistics = blobs(2_000_000, 2)[0], [], _passes.statistics
+    model = from_fixed_start("full", d=2).fit(X[:100])
+    means = model.means_.copy()
+
+    def interrupting(factors, centres, block):
+        calls.append(len(block.rows))
+        if block.start == 0:
+            signal.raise_signal(signal.SIGINT)
+        return statistics(factors, centres, block)
+
+    monkeypatch.setattr(_passes, "statistics", interrupting)
+    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    assert sum(calls) < len(X) / 2
+    np.testing.assert_array_equal(model.means_, means)
+
+
+def test_an_install_where_nothing_can_be_written(tmp_path):
+    # Files stand where the cache folders would go, which stops even root.
+    package = tmp_path / "gmm_em"
+    shutil.copytree(Path(gmm_em.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    (blocked := package / "_kernels" / "__pycache__").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    code = f"kind = 'diag'\n{FIT_AND_PRINT}import gmm_em; print(gmm_em.__file__)"
+    score, path = run_python(code, cwd=tmp_path, **nowhere).splitlines()
+    assert path == str(package / "__init__.py")
+    assert -2.1 < float(score) < -2.0
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+def test_memory_beyond_the_output_does_not_grow_with_the_rows(dtype, monkeypatch):
+    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    X = np.tile((blobs(50_000, 8)[0] * 100).astype(dtype), (30, 1))
+    model = EMGaussianMixture(3, random_state=0).fit(X[:50_000])
+    for call in model.fit, model.predict, model.score_samples, model.bic:
+        tracemalloc.start()
+        call(X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 8 * len(X) + 12e6  # X alone would be 96e6 in float64.
