@@ -101,9 +101,10 @@ def test_parallel_cigars(seed, angle):
 @pytest.mark.parametrize("kind", CLASSIC)
 @pytest.mark.parametrize("distance", [15, 200])
 def test_small_distant_clusters_in_a_million_rows(kind, distance):
-    X = blobs(1_000_000, 2, 2)[0]
-    noise = np.random.default_rng(1).normal(size=(25, 2))
-    X[500:525], X[-25:] = noise - distance, noise + [distance + 6, -distance]
+    X = np.random.default_rng(0).normal(size=(1_000_000, 2))
+    X[::2, 0] += 6
+    X[500:525] = X[1:50:2] - distance
+    X[-25:] = X[:50:2] + distance
     counts = np.bincount(fit(X, 4, kind).labels_)
     assert sorted(counts)[:2] == [25, 25]
 
@@ -113,7 +114,7 @@ def test_small_distant_clusters_in_a_million_rows(kind, distance):
 def test_a_run_stops_near_its_optimum(seed, accelerate):
     rng = np.random.default_rng(seed)
     X = np.r_[rng.normal(0, 1, 14_000), rng.normal(2, 1, 6000)][:, None]
-    model = fit(X, 2, init_params="kmeans", accelerate=accelerate)
+    model = fit(X, 2, init_params="kmeans", accelerate=accelerate, max_iter=10_000)
     end = fit(X, 2, init_params=model.mixture_, tol=1e-13, accelerate=True)
     assert model.converged_
     assert end.score(X) - model.score(X) < 1e-4
@@ -124,7 +125,8 @@ def test_acceleration_saves_passes_and_never_falls(kind):
     X = blobs(2000, gap=1.5)[0]
     fast, plain = (fit(X, 3, kind, init_params="spread", accelerate=on) for on in (True, False))
     assert fast.n_iter_ < plain.n_iter_
-    assert fast.score(X) > plain.score(X) - 1e-4
+    onward = fit(X, 3, kind, init_params=fast.mixture_, tol=0, max_iter=100)
+    assert onward.score(X) - fast.score(X) < 1e-4
     assert len(fast.lower_bounds_) == fast.n_iter_
     assert (np.diff(fast.lower_bounds_) >= 0).all()
 

@@ -100,7 +100,7 @@ BAD_DATA = [
         (blobs()[0] * 1e200, ValueError, "too large|overflow"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::RuntimeWarning:sklearn", "ignore:Number of distinct")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Number of distinct")  # KMeans
 def test_a_failed_refit_names_the_cause_and_keeps_the_model(data, error, message, init):
     model = EMGaussianMixture(3).fit(pd.DataFrame(WHOLE, columns=list("abcdefghi")))
     before = pickle.dumps(model.set_params(init_params=init))

@@ -15,15 +15,17 @@ from gmm_em._threads import serial_blas
 THINNEST = 0.03  # A handful's variance, as a share of the pooled one in the same direction.
 
 
-def find_collapsed(parameters: Parameters, n_rows: Array) -> Array:
-    """Which components are empty or collapsed, given how many rows each holds."""
+def find_collapsed(
+    parameters: Parameters, counts: Array, row_weight: float, least_weight: float
+) -> Array:
+    """Which components are empty or collapsed, given their weights and those of a row."""
     weights, means, covariances, factors = parameters
     d = means.shape[1]
     is_dense = covariances.ndim == 3
-    is_suspect = n_rows < (max(10, 2 * d + 6) if is_dense else 10)
+    is_suspect = counts < row_weight * (max(10, 2 * d + 6) if is_dense else 10)
     if not is_suspect.any():
         return is_suspect
-    is_empty = n_rows < 0.5
+    is_empty = counts < min(least_weight, row_weight) / 2
     if len(covariances) == 1:
         return is_empty
 

@@ -22,7 +22,7 @@ from gmm_em._parameters import Parameters
 from gmm_em._records import FitError
 from gmm_em._sampling import seed_from
 
-_SPARE_STARTS = 5  # Tried in place of named starts that collapse.
+_SPARE_STARTS = 3  # Tried if all named starts collapse. The last is a search.
 _MOST_ROWS_TO_COLLAPSE = 10_000  # Beyond, a collapse is too rare to plan spare starts for.
 
 
@@ -81,7 +81,8 @@ class Fitter:
         has_spares = (
             self.is_guarded
             and not is_given
-            and plan.init not in (None, "spread")
+            and plan.init is not None
+            and plan.given.means is None
             and self.source.census.n_rows <= _MOST_ROWS_TO_COLLAPSE
         )
         self.n_spares = _SPARE_STARTS if has_spares else 0
@@ -94,7 +95,8 @@ class Fitter:
                 break
             self.reporter.begin(index)
             try:
-                fit = self._fit_from_new_start()
+                is_last_spare = self.n_spares > 0 and index + 1 == self.n_starts + self.n_spares
+                fit = self._fit_from_new_start(self.is_searched or is_last_spare)
                 for _ in self._run(fit, self.reporter):
                     pass
             except FitError as error:
@@ -110,20 +112,20 @@ class Fitter:
         """The winning fit as it stands after each of its steps."""
         if self.n_starts + self.n_spares == 1:
             self.reporter.begin(0)
-            fit, reporter = self._fit_from_new_start(), self.reporter
+            fit, reporter = self._fit_from_new_start(self.is_searched), self.reporter
         else:  # The winner is known only at the end. It is run again rather than stored.
             fit, reporter = self.best(), Reporter()
         yield from self._run(fit, reporter)
         if not fit.history:
             yield fit
 
-    def _fit_from_new_start(self) -> Fit:
+    def _fit_from_new_start(self, by_search: bool) -> Fit:
         plan, maximize = self.plan, self.maximize
         if plan.resume:
             start = plan.fixed.over(plan.resume[0])
         elif plan.given.count == 3:
             start = Parameters.of(*plan.given)
-        elif self.is_searched:
+        elif by_search:
             free = replace(maximize, fixed=Given())
             search = Search(self.survey, free, plan.n_components, self._rng)
             start = search.best_start(plan.effort, plan.hints)
@@ -165,8 +167,8 @@ class Fitter:
         if self.plan.fixed.covariances is not None or census.n_labelled == census.n_rows:
             return ""  # Nothing was free to collapse.
         is_held_up = fit.maximize.regularise is not self.maximize.regularise
-        n_rows = step.statistics.counts / census.row_weight
-        is_collapsed = is_held_up or find_collapsed(step.after, n_rows).any()
+        weights = step.statistics.counts, census.row_weight, census.least_weight
+        is_collapsed = is_held_up or find_collapsed(step.after, *weights).any()
         if is_collapsed or len({mean.tobytes() for mean in step.after.means}) < n_components:
             n_distinct = len(np.unique(self.survey.sample(8192).filled, axis=0))
             if n_distinct < n_components:

@@ -12,9 +12,14 @@ from gmm_em._shapes import Shape
 
 
 def split(
-    parameters: Parameters, count: int, sample: Sample, shape: Shape, rng: np.random.Generator
+    parameters: Parameters,
+    count: int,
+    sample: Sample,
+    view: Array,
+    shape: Shape,
+    rng: np.random.Generator,
 ) -> Parameters:
-    """Cut up to ``count`` components in two by k-means. Wide and heavy ones are likelier."""
+    """Cut up to ``count`` components in two by k-means on a view; wide, heavy ones first."""
     n_components, points = len(parameters.weights), sample.standardised
     owners = _passes.evaluate(parameters.factors, BEST, sample.block).astype(np.intp)
     centred = points - sample.standardise(parameters.means)[owners]
@@ -26,7 +31,7 @@ def split(
         if len(own := np.flatnonzero(owners == k)) < 2:
             continue
         weights, rows = sample.weights[own], sample.filled[own]
-        sides, _ = k_means(points[own], weights, points[:0], rng.random((2, 4)), 5)
+        sides, _ = k_means(view[own], weights, view[:0], rng.random((2, 4)), 5)
         left, right = weights * (sides == 0), weights * sides
         if right.any() and left.any():
             means[k] = rows[0] + np.einsum("i,ij", left, rows - rows[0]) / left.sum()

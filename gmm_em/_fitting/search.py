@@ -24,8 +24,8 @@ _REPAIRS = 3
 
 
 class Effort(NamedTuple):
-    n_starts: int = 8
-    n_moves: int = 4
+    n_starts: int = 6
+    n_moves: int = 3  # That may fail in a row.
     is_rough: bool = False  # Stop well short of the optimum, as for a first comparison.
 
 
@@ -57,9 +57,14 @@ class Search:
             raise self.error
         ranking = tournament([self._trial(start) for start in starts])
         ranking[0].advance(30)
-        for _ in range(effort.n_moves):
-            self._move(ranking)
-        if effort.is_rough and ranking[0].is_sound:
+        n_failures = 0
+        for _ in range(3 * effort.n_moves):
+            n_failures = 0 if self._move(ranking) else n_failures + 1
+            if n_failures == effort.n_moves:
+                break
+        if effort.is_rough:
+            if not ranking[0].is_sound:
+                self._move(ranking)
             return ranking[0].parameters
         if not self.sample.is_everything:
             self._confirm(ranking)
@@ -120,18 +125,19 @@ class Search:
             return points * self.rng.exponential(size=points.shape[1])
         return points
 
-    def _move(self, ranking: list[Trial]) -> None:
+    def _move(self, ranking: list[Trial]) -> bool:
         """Grow the leader by a few components and shrink it back. Put a better result first."""
         leader = ranking[0]
         if leader.error:
-            return
+            return False
+        view = self._view(int(self.rng.integers(4)))
         most = 1 + self.n_components // 2
         count = max(int(self.rng.integers(1, most + 1)), int(leader.is_collapsed.sum()))
         grown = self._trial(
-            moves.split(leader.parameters, count, self.sample, self.shape, self.rng)
+            moves.split(leader.parameters, count, self.sample, view, self.shape, self.rng)
         ).advance(4)
         if grown.error:
-            return
+            return False
         shrunk = moves.prune(
             grown.parameters, self.n_components, grown.is_collapsed, self.sample, self.shape
         )
@@ -140,6 +146,7 @@ class Search:
             ranking.insert(0, rival)
         elif rival.is_sound:
             ranking.insert(1, rival)
+        return ranking[0] is rival
 
     def _finished(self, trial: Trial) -> Trial:
         if trial.error:

@@ -23,7 +23,8 @@ from gmm_em._sources import ArraySource
 
 _FIRST_MODEL = Effort(n_starts=4, n_moves=0, is_rough=True)
 _LATER_MODEL = Effort(n_starts=0, n_moves=0, is_rough=True)
-_FINALIST = Effort(n_starts=12, n_moves=10)
+_FINALIST = Effort(n_starts=4, n_moves=3)
+_FAVOURITE = Effort(n_starts=12, n_moves=30)  # Where rows are few, and optima many.
 _N_FINALISTS = 6
 
 
@@ -54,16 +55,19 @@ def sweep(
             report(candidate)
         done += group
 
-    def rank(index: int) -> float:
-        return done[index].figures[criterion]
-
-    ranking = sorted((i for i, candidate in enumerate(done) if candidate.figures), key=rank)
-    margin = 2 * survey.source.census.weight * 1e-3 + 60
-    finalists = [i for i in ranking[:_N_FINALISTS] if rank(i) <= rank(ranking[0]) + margin]
-    refits = run(delayed(_refit)(survey, done[i], [done[j] for j in ranking]) for i in finalists)
-    for index, candidate in zip(finalists, list(refits), strict=True):
-        if candidate.figures and candidate.figures["bic"] < done[index].figures["bic"] + 1e-3:
-            done[index] = candidate
+    fitted = [candidate for candidate in done if candidate.figures]
+    ranking = sorted(fitted, key=lambda candidate: candidate.figures[criterion])
+    # A better optimum may be worth this much: more with more rows, and with more parameters.
+    finalists = [
+        candidate
+        for candidate in ranking[:_N_FINALISTS]
+        if candidate.figures[criterion] - ranking[0].figures[criterion]
+        < 2e-3 * survey.source.census.weight + 20 + candidate.n_parameters
+    ]
+    refits = run(delayed(_refit)(survey, finalist, ranking) for finalist in finalists)
+    for finalist, refit in zip(finalists, list(refits), strict=True):
+        if refit.figures and refit.figures["bic"] < finalist.figures["bic"] + 1e-3:
+            finalist.fit, finalist.figures = refit.fit, refit.figures
     return done
 
 
@@ -78,7 +82,10 @@ def _fit_roughly(survey: Survey, group: list[Candidate]) -> list[Candidate]:
 def _refit(survey: Survey, candidate: Candidate, ranking: list[Candidate]) -> Candidate:
     peers = [other for other in ranking if other.plan.n_components == candidate.plan.n_components]
     hints = [other.fit.parameters for other in [candidate, *peers[:3]]]
-    return _fitted(survey, candidate, _FINALIST, hints)
+    is_favourite = survey.source.census.n_rows <= 4096 and candidate.figures in [
+        leader.figures for leader in ranking[:2]
+    ]
+    return _fitted(survey, candidate, _FAVOURITE if is_favourite else _FINALIST, hints)
 
 
 def _fitted(survey: Survey, candidate: Candidate, effort: Effort, hints: list[Any]) -> Candidate:

@@ -35,8 +35,8 @@ class Trial:
                 self.error = error
             else:
                 self.parameters = step.after
-                n_rows = step.statistics.counts / self.sample.row_weight
-                self.is_collapsed = find_collapsed(step.after, n_rows)
+                row_weights = self.sample.row_weight, self.sample.source.census.least_weight
+                self.is_collapsed = find_collapsed(step.after, step.statistics.counts, *row_weights)
         return self
 
     def chase(self, rival: "Trial", n_steps: int) -> "Trial":

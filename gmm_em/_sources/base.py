@@ -22,6 +22,7 @@ class Census:
 
     n_rows: int
     weight: float
+    least_weight: float
     has_whole_weights: bool
     n_labelled: int
     last_label: int
@@ -33,6 +34,7 @@ class Census:
         return cls(
             n if weights is None else int(xp.count_nonzero(weights)),
             float(n if weights is None else xp.sum(weights)),
+            1.0 if weights is None else float(xp.min(xp.where(weights > 0, weights, np.inf))),
             weights is None or bool(xp.all(weights == xp.round(weights))),
             0 if labels is None else int(xp.count_nonzero(labels >= 0)),
             -1 if labels is None else int(xp.max(labels)),
@@ -42,6 +44,7 @@ class Census:
         return Census(
             self.n_rows + other.n_rows,
             self.weight + other.weight,
+            min(self.least_weight, other.least_weight),
             self.has_whole_weights and other.has_whole_weights,
             self.n_labelled + other.n_labelled,
             max(self.last_label, other.last_label),

@@ -1,0 +1,132 @@
+"""Dask, on a real cluster of two worker processes on loopback."""
+
+import os
+import signal
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from support import (
+    MODELS,
+    assert_close,
+    assert_recovers,
+    assert_same_model,
+    blobs,
+    from_fixed_start,
+    with_gaps,
+)
+
+from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster, set_as_default=False) as it,
+    ):
+        yield it
+
+
+@pytest.fixture
+def on_cluster(client):
+    with dask.config.set(scheduler=client):
+        yield client
+
+
+def unknown(array):
+    return array[da.from_array(np.ones(len(array), bool), array.chunks[:1])]
+
+
+LAYOUTS = {
+    "uneven and empty": lambda X: da.from_array(X, ((0, 7, 0, 390, 3), 3)),
+    "many": lambda X: da.from_array(X, (21, 3)),
+    "split by column": lambda X: da.from_array(X, (150, 2)),
+    "unknown": lambda X: unknown(da.from_array(X, (150, 2))),
+    "frame": lambda X: dd.from_pandas(pd.DataFrame(X), npartitions=3),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_equals_fit(layout, X, on_cluster):
+    lazy = LAYOUTS[layout](X)
+    model, expected = from_fixed_start("full").fit(lazy), from_fixed_start("full").fit(X)
+    assert_same_model(model, expected)
+    assert not hasattr(model, "labels_")
+    for name in "predict", "predict_proba", "score_samples":
+        output = getattr(model, name)(lazy)
+        assert isinstance(output, da.Array)
+        assert_close(output.compute(), getattr(expected, name)(X))
+    for name in "score", "icl":
+        assert getattr(model, name)(lazy) == pytest.approx(getattr(expected, name)(X), rel=1e-12)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_weights_gaps_and_labels(kind):
+    X, truth = blobs()
+    columns = {"sample_weight": np.arange(400) % 3, "labels": np.where(X[:, 0] > 7, truth, -1)}
+    lazy = {name: da.from_array(values, 150) for name, values in columns.items()}
+    model = from_fixed_start(kind)
+    labels = model.fit_predict(da.from_array(with_gaps(X), (150, 3)), **lazy)
+    expected = from_fixed_start(kind).fit(with_gaps(X), **columns)
+    assert_same_model(model, expected)
+    np.testing.assert_array_equal(labels.compute(), expected.labels_)
+
+
+def test_a_frame_with_its_own_weights(X, on_cluster):
+    table = pd.DataFrame(with_gaps(X, 0.02), columns=list("abc")).assign(n=np.arange(400) % 3)
+    lazy = dd.from_pandas(table, npartitions=4)
+    lazy, table = lazy[lazy.index >= 120], table[120:]
+    with dask.config.set(scheduler="sync"):
+        model = from_fixed_start("diag").fit(lazy[list("abc")], sample_weight=lazy.n)
+        filled = model.impute(lazy[list("abc")]).compute()
+    assert_same_model(
+        model, from_fixed_start("diag").fit(table[list("abc")], sample_weight=table.n)
+    )
+    assert list(model.feature_names_in_) == list("abc")
+    pd.testing.assert_frame_equal(filled, model.impute(table[list("abc")]))
+
+
+def test_the_defaults_on_rows_sorted_by_cluster(on_cluster):
+    X, labels = blobs(40_000, 3, 4, gap=9)
+    lazy = da.from_array(X[np.argsort(labels)], (10_000, 3))
+    assert_recovers(EMGaussianMixture(4, random_state=0).fit(lazy).predict(X), labels)
+    sweep = EMGaussianMixtureIC([3, 4], covariance_types="full", random_state=0).fit(lazy)
+    assert sweep.best_params_["n_components"] == 4
+
+
+def test_predictions_compute_nothing(X):
+    def refuse(*_, **__):
+        raise AssertionError("computed")
+
+    model = from_fixed_start("full").fit(X)
+    with dask.config.set(scheduler=refuse):
+        assert model.predict_proba(LAYOUTS["unknown"](X)).shape[1] == 3
+
+
+def test_bad_collections(X):
+    lazy, model = da.from_array(X, (150, 3)), from_fixed_start("full")
+    for table, weights, message in [
+        (lazy[:, 0], None, "2D"),
+        (lazy[:0], None, "no rows"),
+        (lazy, da.ones(399), "400 rows"),
+        (lazy, unknown(da.ones(400, chunks=50)), "chunked alike"),
+        (lazy, -da.ones(400), "negative"),
+        (lazy * np.inf, None, "infinity"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(table, sample_weight=weights)
+
+
+def test_a_worker_killed_mid_fit_changes_nothing(X, on_cluster):
+    lazy = da.from_array(X, (50, 3)).persist()
+    expected, model = from_fixed_start("full").fit(lazy), from_fixed_start("full")
+    for step in model.iter_fit(lazy):
+        if step.n_iter == 2:
+            os.kill(min(on_cluster.run(os.getpid).values()), signal.SIGKILL)
+    assert_same_model(model, expected, 0)
