@@ -1,8 +1,11 @@
 """Timing and printing, for all the benchmarks."""
 
+import ctypes
 import os
 import platform
+import threading
 import time
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,9 +36,13 @@ def geometric_mean(values):
 
 def print_row(*cells):
     """A line of a Markdown table."""
-    texts = (f"{cell:.3g}" if isinstance(cell, float) and cell < 1000 else
-             f"{cell:,.0f}" if isinstance(cell, float) else str(cell) for cell in cells)  # fmt: skip
-    print("|", " | ".join(texts), "|", flush=True)
+    print("|", " | ".join(map(_text, cells)), "|", flush=True)
+
+
+def _text(cell):
+    if isinstance(cell, float):
+        return f"{cell:.3g}" if cell < 999 else f"{cell:,.0f}"
+    return str(cell)
 
 
 def print_header(*names):
@@ -51,3 +58,30 @@ def print_machine():
     vectors = [word for word in ("avx2", "avx512f") if any(word in line for line in lines)]
     packages = ", ".join(f"{p} {version(p)}" for p in ("scikit-learn", "numpy", "numba"))
     print(f"{name} {vectors}, {os.cpu_count()} cores; {packages}")
+
+
+def _megabytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
+
+
+@contextmanager
+def peak_memory():
+    """Yields a list that gets the block's peak private memory, in MB over that at its start.
+
+    Linux only. Pages of a mapped file do not count.
+    """
+    ctypes.CDLL(None).malloc_trim(0)  # Or freed memory would be reused unseen.
+    before, readings, done = _megabytes("RssAnon"), [], threading.Event()
+
+    def watch():
+        while not done.wait(0.005):
+            readings.append(_megabytes("RssAnon"))
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield (peak := [])
+    finally:
+        done.set()
+        watcher.join()
+    peak.append(max(_megabytes("RssAnon"), *readings, before) - before)

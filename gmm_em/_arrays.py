@@ -30,6 +30,18 @@ def to_device(values: Array, like: Array) -> Array:
     return namespace(like).asarray(np.array(values, order="C"), device=like.device)
 
 
+def is_foreign(array: Any) -> bool:
+    """Whether this is an array of another library than NumPy."""
+    return hasattr(array, "__dlpack_device__") and not isinstance(array, np.ndarray)
+
+
+def in_library_of(table: Any, output: Array) -> Array:
+    """Hand an output of the compiled pass back to the library that the rows came from."""
+    if isinstance(output, np.ndarray) and is_foreign(table):
+        return namespace(table).asarray(output, device=table.device)
+    return output
+
+
 def as_float64(array: Array) -> Array:
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)

@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from gmm_em import _conversion, _scoring, _storage
 from gmm_em._arguments import make_plan
+from gmm_em._arrays import in_library_of
 from gmm_em._fitted import FittedMixture
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._fitting.fitter import Fit, Fitter, Plan
@@ -167,7 +168,8 @@ class EMGaussianMixture(FittedMixture):
         """`fit`, and return each row's component, (n,)."""
         source, header = open_source(X, sample_weight, labels, min_rows=2)
         self._fit(source, header)
-        return self.labels_.copy() if hasattr(self, "labels_") else self._assign(source)
+        found = self.labels_.copy() if hasattr(self, "labels_") else self._assign(source)
+        return in_library_of(X, found)
 
     def iter_fit(
         self,

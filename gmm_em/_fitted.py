@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em import _sampling, _scoring
+from gmm_em._arrays import in_library_of
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._fitting.regularisers import Floor, relative_floor
 from gmm_em._imputing import impute
@@ -16,7 +17,7 @@ from gmm_em._mixture import Mixture
 from gmm_em._parameters import LEAST_WEIGHT, Parameters, factors_from_cholesky, inverses
 from gmm_em._records import BEST, PROBABILITIES, SCORES, Array, Factors
 from gmm_em._shapes import Shape
-from gmm_em._sources import Source, open_source
+from gmm_em._sources import ArraySource, Source, open_source
 
 
 class FittedMixture(DensityMixin, BaseEstimator):
@@ -103,7 +104,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def _evaluate(self, X: Any, wanted: int) -> Array:
         source, factors = self._open(X)
         dtype = self._dtype() if source.dtype == np.float32 else np.float64
-        return _scoring.evaluate(source, factors, wanted, dtype)
+        return in_library_of(X, _scoring.evaluate(source, factors, wanted, dtype))
 
     def _criteria(
         self, source: Source, factors: Factors, with_icl: bool = False
@@ -117,7 +118,8 @@ class FittedMixture(DensityMixin, BaseEstimator):
         arrays = self._read("precisions_cholesky_")
         source, header = open_source(X, sample_weight)
         self._check_columns(header, source)
-        return source, factors_from_cholesky(*arrays, getattr(X, "shape", [1])[0])
+        n_rows = source.block.rows.shape[0] if isinstance(source, ArraySource) else math.inf
+        return source, factors_from_cholesky(*arrays, n_rows)
 
     def _check_columns(self, header: Any, source: Source) -> None:
         d = np.shape(self.means_)[1]

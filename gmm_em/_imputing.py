@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gmm_em import _passes, _scoring
-from gmm_em._arrays import namespace
+from gmm_em._arrays import in_library_of, namespace
 from gmm_em._records import COMPLETED, Array, Factors
 from gmm_em._sources import ArraySource, Source, as_block
 
@@ -35,9 +35,7 @@ def impute(table: Any, source: Source, factors: Factors) -> Any:
         return np.ma.array(completed, mask=False)
     if isinstance(table, list):
         return completed.tolist()
-    if hasattr(table, "__dlpack_device__") and not isinstance(table, np.ndarray):
-        return namespace(table).asarray(completed, device=table.device)
-    return completed
+    return in_library_of(table, completed)
 
 
 def _impute_partition(table: Any, factors: Factors) -> Any:

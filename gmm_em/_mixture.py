@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from gmm_em import _sampling, _scoring
-from gmm_em._arrays import namespace
+from gmm_em._arrays import in_library_of, is_foreign, namespace
 from gmm_em._parameters import (
     LEAST_WEIGHT,
     Parameters,
@@ -194,13 +194,13 @@ class Mixture:
 
     def _evaluate(self, X: Any, wanted: int) -> Array:
         source = open_points(X, self.means.shape[1])
-        return _scoring.evaluate(source, self._parameters.factors, wanted)
+        return in_library_of(X, _scoring.evaluate(source, self._parameters.factors, wanted))
 
 
 def open_points(X: Any, d: int) -> Source:
     """A source for rows, or for a flat list: n points if d is 1, else one point."""
     if (X.ndim if hasattr(X, "ndim") else np.ndim(X)) < 2:
-        X = X if hasattr(X, "__dlpack_device__") else np.asarray(X)
+        X = X if is_foreign(X) else np.asarray(X)
         X = namespace(X).reshape(X, (-1, 1) if d == 1 else (1, -1))
     return open_source(X)[0]
 

@@ -21,6 +21,10 @@ COMPLETED = 6  # the row with its gaps filled
 # or the sums for the M-step.
 MOMENTS = 7
 
+# A pass drops responsibilities whose logarithm is below a cutoff.
+NEGLIGIBLE = -36.0  # Lost in any sum that holds a whole row.
+UNDERFLOW = -707.0
+
 
 class FitError(ValueError):
     """This start cannot be carried on, though another might be."""

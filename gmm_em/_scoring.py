@@ -25,14 +25,16 @@ def evaluate(source: Source, factors: Factors, wanted: int, dtype: Any = np.floa
 
 
 def log_likelihood(source: Source, factors: Factors) -> tuple[float, float]:
-    """The rows' total log-likelihood, and their total weight."""
-    return _totals(source, factors, False)[:2]
+    """The total log-likelihood of the rows and any known labels, and their total weight."""
+    return _totals(source, partial(_block_totals, factors, False), factors.cost)[:2]
 
 
 def criteria(
     source: Source, factors: Factors, n_parameters: int, with_icl: bool
 ) -> dict[str, float]:
-    total, n, log_certainty = _totals(source, factors, with_icl)
+    """Like every score, these ignore known labels."""
+    function = partial(_block_totals, factors, with_icl, ignore_labels=True)
+    total, n, log_certainty = _totals(source, function, factors.cost)
     require_counts(source, n)
     bic = n_parameters * math.log(n) - 2 * total
     found = {"log_likelihood": total, "aic": 2 * (n_parameters - total), "bic": bic}
@@ -47,17 +49,18 @@ def require_counts(source: Source, total_weight: float) -> None:
         )
 
 
-def _totals(source: Source, factors: Factors, with_certainty: bool) -> tuple[float, float, float]:
-    total, weight, log_certainty = source.reduce(
-        partial(_block_totals, factors, with_certainty), factors.cost
-    ).tolist()
+def _totals(source: Source, function: Any, cost: float) -> tuple[float, float, float]:
+    total, weight, log_certainty = source.reduce(function, cost).tolist()
     if weight == 0:
         raise ValueError(NO_WEIGHT)
     return total, weight, log_certainty
 
 
-def _block_totals(factors: Factors, with_certainty: bool, block: Block) -> Array:
+def _block_totals(
+    factors: Factors, with_certainty: bool, block: Block, ignore_labels: bool = False
+) -> Array:
     xp, block = namespace(block.rows), block.counted()
+    block = block._replace(labels=None) if ignore_labels else block
     if block.rows.shape[0] == 0:
         return np.zeros(3)
 

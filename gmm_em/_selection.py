@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, DensityMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em._arguments import Arguments, make_plan
+from gmm_em._arrays import in_library_of
 from gmm_em._estimator import EMGaussianMixture, rolled_back_on_failure
 from gmm_em._fitting.covariance_models import MCLUST_MODELS, MODELS
 from gmm_em._fitting.fitter import Fitter
@@ -122,7 +123,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
     ) -> Array:
         """`fit`, and return each row's component, (n,)."""
         self.fit(X, y, sample_weight, labels)
-        return self._best._assign(open_source(X, None, labels)[0])
+        return in_library_of(X, self._best._assign(open_source(X, sample_weight, labels)[0]))
 
     def predict(self, X: ArrayLike) -> Array:
         """The best model's most probable component, (n,), for rows (n, d)."""

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 
 from gmm_em import _passes
+from gmm_em._arrays import to_host
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._fitting.regularisers import Ridge
@@ -57,7 +58,7 @@ def lower_bound(X: ArrayLike, mixture: Mixture, responsibilities: ArrayLike) -> 
     It equals the log-likelihood for the responsibilities (n, K) of `e_step`, and is lower
     for any others.
     """
-    log_joint = mixture._parameters.factors.offsets - mixture._evaluate(X, DEVIANCES) / 2
+    log_joint = mixture._parameters.factors.offsets - to_host(mixture._evaluate(X, DEVIANCES)) / 2
     log_joint[:, mixture.weights == 0] = -np.inf
     shares = _checked(responsibilities, *log_joint.shape)
     counts = shares > 1e-250  # Less is what e_step gives a component of weight zero.

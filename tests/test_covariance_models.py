@@ -74,7 +74,8 @@ def test_em_climbs_and_keeps_its_constraint(kind, d, k, seed):
 
 @pytest.mark.parametrize("kind", CLASSIC)
 def test_a_fit_equals_the_plain_ems(kind):
-    X, mixture = blobs(301, 5)[0], random_mixture(3, 5, kind)
+    mixture = random_mixture(3, 5, kind, spread=1)
+    X = mixture.sample(301, 0)[0] * 1.5
     model = from_fixed_start(kind, init_params=mixture, reg_covar=0).fit(X)
     for _ in range(5):
         mixture = plain_em.step(X, mixture)

@@ -80,8 +80,8 @@ def test_weights_gaps_and_labels(kind):
 
 def test_a_frame_with_its_own_weights(X, on_cluster):
     table = pd.DataFrame(with_gaps(X, 0.02), columns=list("abc")).assign(n=np.arange(400) % 3)
-    lazy = dd.from_pandas(table, npartitions=4)
-    lazy, table = lazy[lazy.index >= 120], table[120:]
+    lazy = dd.from_pandas(table.assign(row=table.index), npartitions=4)
+    lazy, table = lazy[lazy.row >= 120], table[120:]  # The first partition is now empty.
     with dask.config.set(scheduler="sync"):
         model = from_fixed_start("diag").fit(lazy[list("abc")], sample_weight=lazy.n)
         filled = model.impute(lazy[list("abc")]).compute()

@@ -202,6 +202,18 @@ def test_a_named_start_that_collapses_is_replaced():
     assert min(smallest[0]) < 1e-8 < 1e-3 < min(smallest[1])
 
 
+def test_a_start_near_a_saddle_is_not_mistaken_for_the_optimum():
+    X, labels = blobs(200_000, 2, 2)
+    assert_recovers(fit(X, 2, init_params="random").labels_, labels)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_spike_inside_a_cluster_is_found(seed):
+    X = np.random.default_rng(seed).normal(size=(900, 2))
+    X[:300, 1] = 0
+    assert_recovers(fit(X, 2, seed=seed).labels_, X[:, 1] == 0)
+
+
 def test_a_real_spike_is_kept():
     X = np.r_[np.zeros(330), np.random.default_rng(0).gamma(9, size=670)][:, None]
     model = fit(X, 2)

@@ -3,13 +3,14 @@
 import re
 
 import numpy as np
+import plain_em
 import pytest
 from scipy.stats import multivariate_normal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from support import CLASSIC, PARAMETERS, assert_close, assert_same_model, blobs
 
-from gmm_em import EMGaussianMixture
+from gmm_em import EMGaussianMixture, Mixture
 from gmm_em._fitting.starts import NAMED_STARTS
 from gmm_em._records import FitError
 
@@ -153,6 +154,15 @@ def test_an_empty_component_keeps_its_mean(kind, X):
     model = twins(kind, means_init=means)[0].fit(X)
     np.testing.assert_array_equal(model.means_[2], means[2])
     assert model.weights_[2] < 1e-15
+
+
+def test_a_starved_component_is_summed_exactly(kind):
+    X = blobs(d=1, k=1)[0] - 6
+    start = Mixture([0.5, 0.5], [0, 10.5], [1] * (1 if kind == "tied" else 2), kind)
+    model = EMGaussianMixture(2, covariance_type=kind, init_params=start, reg_covar=0, max_iter=1)
+    expected = plain_em.step(X, start)
+    assert 0 < expected.weights[1] < 1e-10
+    assert_close(model.fit(X).covariances_, expected.covariances, 1e-12)
 
 
 def test_a_failed_start_is_dropped(kind, X, monkeypatch):

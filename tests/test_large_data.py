@@ -97,7 +97,8 @@ def test_bad_batches_leave_the_model(X):
 def test_one_online_pass_comes_near_the_full_fit(kind):
     X = with_gaps(blobs(40_000, gap=3)[0], 0.05)
     online, full = (EMGaussianMixture(3, covariance_type=kind, random_state=0) for _ in range(2))
-    for batch in np.split(X, [300, 301, 301, *range(310, 40_000, 700)]):
+    # The first batch chooses the optimum, so it must be large enough to tell them apart.
+    for batch in np.split(X, [2000, 2001, 2001, *range(2010, 40_000, 700)]):
         online.partial_fit(batch)
     assert online.score(X) > full.fit(X).score(X) - 0.01
 

@@ -107,11 +107,11 @@ def test_an_interrupt_ends_the_pass_and_keeps_the_model(monkeypatch):
     model = from_fixed_start("full", d=2).fit(X[:100])
     means = model.means_.copy()
 
-    def interrupting(factors, centres, block):
+    def interrupting(factors, centres, cutoff, block):
         calls.append(len(block.rows))
         if block.start == 0:
             signal.raise_signal(signal.SIGINT)
-        return statistics(factors, centres, block)
+        return statistics(factors, centres, cutoff, block)
 
     monkeypatch.setattr(_passes, "statistics", interrupting)
     monkeypatch.setattr(_threads, "thread_count", lambda: 2)

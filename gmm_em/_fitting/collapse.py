@@ -29,16 +29,18 @@ def find_collapsed(
     if len(covariances) == 1:
         return is_empty
 
-    suspects = np.flatnonzero(is_suspect & ~is_empty)
     pooled = np.einsum("k,k...->...", weights, covariances)
     with serial_blas(d):
         if is_dense:
-            whiteners = factors.whiteners[suspects]
-            thinness = np.linalg.eigvalsh(whiteners @ pooled @ whiteners.mT)[:, -1]
+            thinness = np.linalg.eigvalsh(factors.whiteners @ pooled @ factors.whiteners.mT)[:, -1]
         else:
-            thinness = (pooled / covariances[suspects]).max(axis=1)
-        excess = np.log(thinness * THINNEST)
-        suspects, excess = suspects[excess > 0], excess[excess > 0]
+            thinness = (pooled / covariances).max(axis=1)
+        # Along a curve every component is thin, each in its own direction.
+        order = thinness.argsort()
+        usual = thinness[order[weights[order].cumsum().searchsorted(0.5)]]
+        excess = np.log(thinness * THINNEST / min(max(usual / 2, 1), 20))
+        suspects = np.flatnonzero(is_suspect & ~is_empty & (excess > 0))
+        excess = excess[suspects]
         if len(suspects):
             offsets = means[suspects].T - means[:, :, None]  # (K, d, suspects)
             reach = covariances + pooled

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class CovarianceModel(ABC):
     @abstractmethod
     def fewest_rows(self, n_components: int, d: int) -> int:
         """With fewer rows than this, some covariance must be singular."""
+
+    def thorough(self) -> "CovarianceModel":
+        """The same model, with a costlier M-step if its usual one can stay in a local optimum."""
+        return self
 
 
 class Full(CovarianceModel):
@@ -103,6 +107,7 @@ class Constrained(CovarianceModel):
     volume: str
     form: str
     orientation: str
+    tries_all_axes: bool = False
 
     def __post_init__(self) -> None:
         self.shape = DIAG if self.orientation == "I" else FULL
@@ -126,6 +131,9 @@ class Constrained(CovarianceModel):
             covariances = (axes.mT * variances[:, None]) @ axes
         return (covariances + covariances.mT) / 2
 
+    def thorough(self) -> CovarianceModel:
+        return replace(self, tries_all_axes=True) if self.orientation == "E" else self
+
     def _fit(
         self,
         weights: Array,
@@ -142,12 +150,13 @@ class Constrained(CovarianceModel):
     def _fit_common_axes(
         self, weights: Array, samples: Array, previous: Array | None
     ) -> tuple[float, Array, Array]:
-        if previous is None:  # There are local optima: try every natural set of axes.
-            pooled = np.einsum("k,kij->ij", weights, samples)
-            guesses, n_turns = [pooled, np.diag(pooled.diagonal()), *samples], _TURNS_FROM_COLD
-        else:  # An uneven blend has the axes that the previous covariances share.
+        guesses, n_turns = [], _TURNS_FROM_COLD if previous is None else _TURNS_PER_STEP
+        if previous is not None:  # An uneven blend has the axes that those covariances share.
             blend = np.sqrt(np.arange(2, len(previous) + 2)) / (previous.trace(0, 1, 2) + 1e-300)
-            guesses, n_turns = [np.einsum("k,kij->ij", blend, previous)], _TURNS_PER_STEP
+            guesses.append(np.einsum("k,kij->ij", blend, previous))
+        if previous is None or self.tries_all_axes:
+            pooled = np.einsum("k,kij->ij", weights, samples)
+            guesses += [pooled, np.diag(pooled.diagonal()), *samples]
         fits = []
         for guess in guesses:
             axes = _principal_axes(guess[None])[1]

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from gmm_em._fitting.collapse import find_collapsed
 from gmm_em._fitting.covariance_models import CovarianceModel
-from gmm_em._fitting.loop import Step, iterate
+from gmm_em._fitting.loop import Step
 from gmm_em._fitting.maximizer import Given, Maximizer
 from gmm_em._fitting.regularisers import Ridge
 from gmm_em._fitting.reporting import Reporter
@@ -141,7 +141,7 @@ class Fitter:
     def _run(self, fit: Fit, reporter: Reporter) -> Iterator[Fit]:
         plan = self.plan
         earlier = plan.resume[1] if plan.resume else []
-        run = Run(iterate(self.source, fit.maximize, fit.start, plan.accelerate), [*earlier])
+        run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier])
         fit.history, fit.trouble = [], ""
         rule = stopping_rule(plan.stop_on, plan.tol, plan.effort.is_rough, self.source)
         for step in run.advance(rule, plan.max_iter):

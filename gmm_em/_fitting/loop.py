@@ -9,7 +9,7 @@ from gmm_em import _passes
 from gmm_em._fitting.acceleration import Accelerator
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._parameters import Parameters
-from gmm_em._records import Factors, FitError, Statistics
+from gmm_em._records import NEGLIGIBLE, Factors, FitError, Statistics
 from gmm_em._sources import Source
 
 
@@ -51,11 +51,16 @@ def em_step(source: Source, maximize: Maximizer, parameters: Parameters) -> Step
 
 def expect(source: Source, factors: Factors) -> Statistics:
     """The E-step: each component's weight, mean and scatter under these factors."""
-    centres = factors.centres
+    centres, cutoff = factors.centres, NEGLIGIBLE
     for _ in range(3):
-        statistics = source.reduce(partial(_passes.statistics, factors, centres), factors.cost)
-        statistics = statistics.centred(if_empty=factors.means)
-        if statistics.is_accurate:
+        block_pass = partial(_passes.statistics, factors, centres, cutoff)
+        statistics = source.reduce(block_pass, factors.cost).centred(if_empty=factors.means)
+        # Two rare cases need the sums again: about centres nearer the means, or with the
+        # faint responsibilities that are all that a starved component has.
+        starved = 1e-4 * source.census.least_weight
+        if cutoff == NEGLIGIBLE and any(0 < n < starved for n in statistics.counts.tolist()):
+            cutoff *= 2
+        elif statistics.is_accurate:
             break
-        centres = statistics.centres  # They were far from the means: sum again about those.
+        centres = statistics.centres
     return statistics

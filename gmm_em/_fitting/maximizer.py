@@ -1,6 +1,6 @@
 """The M-step. It sees statistics, never rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,9 @@ class Maximizer:
             counts = np.maximum(counts, total * 1e-200)  # An empty component has no scatter.
             covariances = self.model.estimate(counts, statistics.squares, self.regularise, previous)
         return Parameters.of(weights, means, covariances)
+
+    def thorough(self) -> "Maximizer":
+        return replace(self, model=self.model.thorough())
 
     def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
         """Statistics of weight one whose M-step gives these parameters, if it can."""

@@ -59,6 +59,8 @@ class Stream:
         ):
             running = maximize.implied_statistics(*parameters[:3])
         kept = (self.weight / (self.weight + weight)) ** _FORGETTING
+        if np.frexp(self.weight + weight)[1] > np.frexp(self.weight)[1]:  # At each doubling.
+            maximize = maximize.thorough()
         blend = running * kept + fresh * ((1 - kept) / weight)
         self.running, self.weight = blend.centred(parameters.means), self.weight + weight
         return maximize(self.running, parameters.covariances), fresh.log_likelihood / weight

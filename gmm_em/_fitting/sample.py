@@ -57,6 +57,18 @@ class Sample:
             correlation = tame.T @ tame / len(tame) + 1e-3 * np.eye(tame.shape[1])
             return self.standardised @ np.linalg.inv(np.linalg.cholesky(correlation)).T
 
+    @cached_property
+    def ties(self) -> list[Array]:
+        """Masks of the rows that hold a column's commonest value, where it stands out."""
+        found, total = [], self.weights.sum()
+        for column in self.block.rows.T:
+            order = column.argsort()
+            firsts = np.flatnonzero(np.diff(column[order], prepend=np.nan) != 0)
+            shares = np.add.reduceat(self.weights[order], firsts) / total
+            if min(0.05 + 3 / len(firsts), 0.4) < shares.max() < 0.999:
+                found.append(column == column[order[firsts[shares.argmax()]]])
+        return found
+
     def class_means(self, points: Array) -> Array:
         """The mean of the points of each component that has labelled rows."""
         labels = self.block.labels

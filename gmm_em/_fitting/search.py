@@ -52,7 +52,14 @@ class Search:
             Parameters.of(weights, means, self.shape.convert(covariances, weights, d))
             for weights, means, covariances, _ in hints
         ]
-        starts += self._k_means_starts(effort.n_starts)
+        for owners in (
+            *self._k_means_starts(effort.n_starts),
+            *self._spike_starts(effort.n_starts // 3),
+        ):
+            try:
+                starts.append(self._from_partition(owners))
+            except FitError as error:
+                self.error = error
         if not starts:
             raise self.error
         ranking = tournament([self._trial(start) for start in starts])
@@ -63,8 +70,9 @@ class Search:
             if n_failures == effort.n_moves:
                 break
         if effort.is_rough:
-            if not ranking[0].is_sound:
-                self._move(ranking)
+            for _ in range(2):
+                if not ranking[0].is_sound:
+                    self._move(ranking)
             return ranking[0].parameters
         if not self.sample.is_everything:
             self._confirm(ranking)
@@ -98,7 +106,7 @@ class Search:
         statistics = partition_statistics(block, self.n_components, self.shape)
         return first_parameters(statistics, self.maximize)
 
-    def _k_means_starts(self, count: int) -> Iterator[Parameters]:
+    def _k_means_starts(self, count: int) -> Iterator[Array]:
         """Different views of the rows give different starts, and none depends on units."""
         sample, seen = self.sample, set()
         for index in range(count):
@@ -110,10 +118,16 @@ class Search:
             signature = sizes[owners].tobytes() + (owners[1:] == owners[:-1]).tobytes()
             if signature not in seen:
                 seen.add(signature)
-                try:
-                    yield self._from_partition(owners)
-                except FitError as error:
-                    self.error = error
+                yield owners
+
+    def _spike_starts(self, count: int) -> Iterator[Array]:
+        """Rows that share a value get a component: k-means cannot see a spike within a cluster."""
+        sample, ties = self.sample, self.sample.ties
+        for index in self.rng.permutation(len(ties))[:count]:
+            draws = self.rng.random((self.n_components - 1, 4))
+            points = sample.standardised
+            owners, _ = k_means(points, sample.weights * ~ties[index], points[:0], draws, 12)
+            yield np.where(ties[index], self.n_components - 1, owners)
 
     def _view(self, index: int) -> Array:
         points, spread = self.sample.standardised, self.sample.units[1]
@@ -152,7 +166,9 @@ class Search:
         if trial.error:
             return trial
         rule = NearOptimum(1e-7 if self.sample.is_everything else 1e-3)
-        return Trial(self.sample, self.maximize, trial.parameters, is_long=True).advance(1000, rule)
+        step = trial.run.step
+        start = self.maximize.thorough()(step.statistics, step.after.covariances)
+        return Trial(self.sample, self.maximize, start, is_long=True).advance(1000, rule)
 
     def _sound_winner(self, ranking: list[Trial]) -> Trial:
         """Run the leader to its end, where it may yet collapse; then others get their turn."""

@@ -11,7 +11,7 @@ from gmm_em._fitting.loop import expect
 from gmm_em._fitting.maximizer import Given, Maximizer
 from gmm_em._fitting.sample import Sample, fill_gaps, k_means
 from gmm_em._fitting.survey import Survey
-from gmm_em._parameters import Parameters
+from gmm_em._parameters import Parameters, inverses
 from gmm_em._records import PROBABILITIES, Array, Block, Factors, Statistics
 from gmm_em._shapes import TIED, Shape
 from gmm_em._sources import ArraySource
@@ -106,13 +106,23 @@ class Starter:
         return self._maximized(partition_statistics(labelled, self.n_components, self.shape))
 
     def _from_rows(self, indices: Array) -> Parameters:
-        rows, _, labels, _ = self.block
-        if labels is not None:  # Every known row joins its component.
-            known = np.flatnonzero(labels >= 0)
-            others = np.setdiff1d(np.arange(self.n_components), labels[known])
-            owners = np.concatenate([labels[known], others])
-            return self._from_partition(Block(rows[np.r_[known, indices[others]]]), owners)
-        return self._from_partition(Block(rows[indices]), np.arange(self.n_components))
+        chosen = Block(self.block.rows[indices])
+        return self._at_class_means(self._from_partition(chosen, np.arange(self.n_components)))
+
+    def _at_class_means(self, start: Parameters) -> Parameters:
+        """Move each component that has labelled rows to their mean, in place of the nearest."""
+        if not self.survey.source.census.n_labelled:
+            return start
+        from scipy.optimize import linear_sum_assignment
+
+        sample, labels = self.sample, self.sample.block.labels
+        known, centres = np.unique(labels[labels >= 0]), sample.class_means(sample.filled)
+        gaps = sample.standardise(centres)[:, None] - sample.standardise(start.means)
+        replaced = linear_sum_assignment(np.square(gaps).sum(axis=2))[1]
+        means = np.empty_like(start.means)
+        means[known] = centres
+        means[np.delete(np.arange(self.n_components), known)] = np.delete(start.means, replaced, 0)
+        return Parameters.of(start.weights, means, start.covariances)
 
     def k_means(self) -> Parameters:
         from sklearn.cluster import KMeans
@@ -142,19 +152,19 @@ class Starter:
         )
 
     def random_responsibilities(self) -> Parameters:
-        rows, _, labels, _ = self.block
-        shares = self.random_state.uniform(size=(len(rows), self.n_components))
+        shares = self.random_state.uniform(size=(len(self.block.rows), self.n_components))
         shares /= shares.sum(axis=1, keepdims=True)
-        if labels is not None:
-            shares[labels >= 0] = np.eye(self.n_components)[labels[labels >= 0]]
-        return self._maximized(soft_statistics(self.block, shares, self.shape))
+        return self._at_class_means(
+            self._maximized(soft_statistics(self.block, shares, self.shape))
+        )
 
     def random_parameters(self) -> Parameters:
         rows = self.sample.filled
         weights = self.random_state.dirichlet(np.ones(self.n_components))
         size = self.n_components, rows.shape[1]
         means = self.random_state.uniform(rows.min(axis=0), rows.max(axis=0), size)
-        return Parameters.of(weights, means, self.shape.convert(np.ones(size), weights, size[1]))
+        identities = self.shape.convert(np.ones(size), weights, size[1])
+        return self._at_class_means(Parameters.of(weights, means, identities))
 
     def spread(self) -> Parameters:
         """Equal slices of the rows along their main axis."""
@@ -201,18 +211,18 @@ def matched_to_given(found: Parameters, given: Given, shape: Shape, sample: Samp
     """Order found components to suit given weights or covariances, and put those in."""
     from scipy.optimize import linear_sum_assignment
 
-    n_components, d = found.means.shape
+    n_components = len(found.weights)
     misfit = np.zeros((n_components, n_components))  # Expected log-loss of [given, found].
     if given.weights is not None:
-        misfit -= np.log(given.weights)[:, None]
+        misfit -= np.outer(np.log(given.weights), found.weights)
     if given.covariances is not None and shape is not TIED:
         offsets, _, whiteners = Parameters.of(found.weights, found.means, given.covariances).factors
-        if whiteners.ndim == 3:
-            traces = np.einsum("gab,fab->gf", whiteners.mT @ whiteners, found.covariances)
-        else:
-            traces = whiteners**2 @ found.covariances.T * (d / whiteners.shape[1])
-        misfit += traces / 2 - (offsets - np.log(found.weights))[:, None]
-    misfit *= found.weights
+        scatter = expect(sample.source, found.factors).squares / sample.weights.sum()
+        precisions = np.broadcast_to(inverses(whiteners), scatter.shape)
+        traces = np.einsum(
+            "gi,fi->gf", *(a.reshape(n_components, -1) for a in (precisions, scatter))
+        )
+        misfit += traces / 2 - np.outer(offsets - np.log(found.weights), found.weights)
     if (labels := sample.block.labels) is not None:  # Those components keep their numbers.
         known = np.unique(labels[labels >= 0])
         misfit[known] = np.inf

@@ -7,7 +7,10 @@ from functools import partial
 
 from gmm_em import _passes
 from gmm_em._arrays import namespace
-from gmm_em._fitting.loop import Step
+from gmm_em._fitting.loop import Step, iterate
+from gmm_em._fitting.maximizer import Maximizer
+from gmm_em._fitting.regularisers import Ridge
+from gmm_em._parameters import Parameters
 from gmm_em._records import PROBABILITIES, Block, Factors
 from gmm_em._sources import Source
 
@@ -56,11 +59,14 @@ class NearOptimum:
     def __call__(self, history: list[float], step: Step) -> bool:
         if len(history) < 2:
             return False
-        gain = history[-1] - history[-2]
-        if abs(gain) < 1e-3 * self.margin:
+        gain = abs(history[-1] - history[-2])
+        is_slowing = len(history) > 2 and gain <= abs(history[-2] - history[-3])
+        if gain < 1e-13 or (is_slowing and gain < 1e-3 * self.margin):
             return True
-        window = max(3, len(history) // 5)
-        return len(history) > window and history[-1] - history[-1 - window] < self.margin
+        window = history[-1 - max(3, len(history) // 5) :]
+        # Gains that grow, however small, are the way out of a saddle.
+        is_slowing = is_slowing or gain <= abs(window[1] - window[0])
+        return len(window) > 3 and is_slowing and max(window) - min(window) < self.margin
 
 
 ROUGHLY = NearOptimum(1e-3)
@@ -69,8 +75,17 @@ ROUGHLY = NearOptimum(1e-3)
 class Run:
     """The steps from one start, and their record."""
 
-    def __init__(self, steps: Iterator[Step], history: list[float] | None = None) -> None:
-        self.steps = steps
+    def __init__(
+        self,
+        source: Source,
+        maximize: Maximizer,
+        start: Parameters,
+        accelerate: bool,
+        history: list[float] | None = None,
+    ) -> None:
+        self.steps = iterate(source, maximize, start, accelerate)
+        # A ridge can truly lower the likelihood on the way to its fixed point.
+        self.rounding = 1e-7 if isinstance(maximize.regularise, Ridge) else math.inf
         self.history = history or []
         self.converged = False
         self.step: Step = None  # type: ignore[assignment]
@@ -80,9 +95,10 @@ class Run:
         for _ in range(max_iter):
             step = next(self.steps)
             is_repeat = step is self.step
-            has_fallen = len(self.history) > 1 and step.log_likelihood < self.history[-1]
-            if has_fallen and isinstance(rule, NearOptimum):
-                # Only rounding or regularisation can do that: the top has been passed.
+            fall = self.history[-1] - step.log_likelihood if self.step else 0.0
+            # A start need not meet the constraints, so its first step may fall a long way.
+            limit = self.rounding if len(self.history) > 1 else 1e-9
+            if 0 < fall < limit and isinstance(rule, NearOptimum):  # The top has been reached.
                 step, self.converged = self.step._replace(after=self.step.before), True
             self.step = step
             self.history.append(step.log_likelihood)

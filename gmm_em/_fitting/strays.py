@@ -35,28 +35,28 @@ def adopt_strays(
         enlarged.filled[len(sample.weights) :], strays.scores, limit, parameters, parent, shape
     )
     grown = moves.with_twins(parameters, [parent] * len(places), places, shape)
-    grown_trial = Trial(enlarged, maximize, grown).advance(4)
-    if grown_trial.error:
+    trial = Trial(enlarged, maximize, grown).advance(4)
+    if trial.error:
         return parameters
 
     # A spare component that fits the sample's noise looks better there than it is, so the
-    # newcomers are spared one by one for as long as that pays.
-    best, record, tried = parameters, -np.inf, []
+    # newcomers are spared one by one until twice it has not paid.
+    best, record, last_gain, tried = parameters, -np.inf, 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
-        spared = list(range(n_components, n_components + n_spared))
+        spared = range(n_components, n_components + n_spared)
         shrunk = moves.prune(
-            grown_trial.parameters, n_components, grown_trial.is_collapsed, enlarged, shape, spared
+            trial.parameters, n_components, trial.is_collapsed, enlarged, shape, spared
         )
         if (signature := shrunk.means.tobytes()) in tried:
+            last_gain += 1
             continue
-        tried.append(signature)
-        trial = Trial(enlarged, maximize, shrunk).advance(15)
-        if not trial.is_sound:
+        tried.add(signature)
+        if (rival := Trial(enlarged, maximize, shrunk).advance(15)).is_sound:
+            log_likelihood = _scoring.log_likelihood(source, rival.parameters.factors)[0]
+            if log_likelihood > record:
+                best, record, last_gain = rival.parameters, log_likelihood, n_spared
+        if n_spared >= last_gain + 2:
             break
-        log_likelihood = _scoring.log_likelihood(source, trial.parameters.factors)[0]
-        if not log_likelihood > record:
-            break
-        best, record = trial.parameters, log_likelihood
     return best
 
 
@@ -92,7 +92,7 @@ def _find_strays(source: Source, sample: Sample, factors: Factors) -> tuple[Stra
     """The worst rows below a limit that the tail of the sample's scores would not reach."""
     scores = np.sort(_passes.evaluate(factors, SCORES, sample.block))
     low, high = scores[len(scores) // 100], scores[len(scores) // 10]
-    limit = low - (high - low) * (np.log10(source.census.n_rows / 100) + 1)
+    limit = float(low - (high - low) * (np.log10(source.census.n_rows / 100) + 1))
     return source.reduce(partial(_block_strays, factors, limit), factors.cost), limit
 
 

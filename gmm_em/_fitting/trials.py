@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gmm_em._fitting.collapse import find_collapsed
-from gmm_em._fitting.loop import Step, iterate
+from gmm_em._fitting.loop import Step
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._fitting.sample import Sample
 from gmm_em._fitting.stopping import ROUGHLY, Rule, Run
@@ -22,7 +22,7 @@ class Trial:
     ) -> None:
         self.sample = sample
         is_costly = len(sample.weights) * start.factors.cost > _LEAP_COST
-        self.run = Run(iterate(sample.source, maximize, start, accelerate=is_long or is_costly))
+        self.run = Run(sample.source, maximize, start, accelerate=is_long or is_costly)
         self.parameters = start
         self.is_collapsed = np.ones(len(start.weights), bool)
         self.error: FitError | None = None

@@ -34,6 +34,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         reads(2),
         reads(2 if diagonal else 3, layout="A"),
         reads(2),
+        types.float64,
         types.intp,
         writes(2),
         writes(3),
@@ -46,6 +47,7 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         means: Array,
         factors: Array,
         centres: Array,
+        cutoff: float,
         wanted: int,
         out: Array,
         squares_out: Array,
@@ -62,7 +64,6 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         height = height if n > height else (n // LANES + 1) * LANES
         width = (d + LANES - 1) // LANES * LANES
         is_narrow = d <= most_narrow_columns
-        cutoff = posterior.UNDERFLOW if wanted == PROBABILITIES else posterior.NEGLIGIBLE
 
         panels = zeros((height // LANES, d, LANES), 0.0)
         tile = zeros((height + 1, width), 0.0)

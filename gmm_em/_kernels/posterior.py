@@ -18,9 +18,6 @@ from gmm_em._kernels.vectors import (
 )
 from gmm_em._records import BEST, CERTAINTY, N_NUMBERS, SCORES, Array
 
-NEGLIGIBLE = -36.0  # A responsibility below e^-36 is lost in any sum.
-UNDERFLOW = -707.0
-
 # `notes` has a line for each number that can be asked of a row, and then one of weights.
 WEIGHT = N_NUMBERS
 

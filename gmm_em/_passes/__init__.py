@@ -32,9 +32,9 @@ def _pass_for(block: Block) -> ModuleType:
     return compiled if isinstance(block.rows, np.ndarray) else array_api
 
 
-def statistics(factors: Factors, centres: Array, block: Block) -> Statistics:
+def statistics(factors: Factors, centres: Array, cutoff: float, block: Block) -> Statistics:
     """The E-step, fused with the sums that the M-step needs."""
-    found = _pass_for(block).statistics(block, factors, centres)
+    found = _pass_for(block).statistics(block, factors, centres, cutoff)
     if math.isfinite(found.log_likelihood):
         return found
     counted = block.counted()
@@ -43,7 +43,7 @@ def statistics(factors: Factors, centres: Array, block: Block) -> Statistics:
             found.centres, np.zeros_like(found.sums), np.zeros_like(found.squares), 0.0
         )
     if counted.rows.shape[0] < block.rows.shape[0]:
-        return statistics(factors, centres, counted)
+        return statistics(factors, centres, cutoff, counted)
     check_cells(block.rows)
     raise FitError(
         "Some rows are so far from every component that their squared distances overflow. "
@@ -54,11 +54,9 @@ def statistics(factors: Factors, centres: Array, block: Block) -> Statistics:
 def evaluate(factors: Factors, wanted: int, block: Block) -> Array:
     """What is ``wanted`` for each row: a number or a line."""
     run = _pass_for(block).evaluate
-    if block.weights is not None:
-        block = block._replace(weights=None)
-    out, log_likelihood = run(block, factors, wanted)
+    out, log_likelihood = run(block._replace(weights=None), factors, wanted)
     if not log_likelihood > _FAR:
-        check_cells(block.rows)
+        check_cells(block.counted().rows)
         xp = namespace(out)
         if wanted in (BEST, CERTAINTY, PROBABILITIES):
             out, _ = run(block._replace(rows=_drawn_in(block.rows, factors)), factors, wanted)

@@ -14,6 +14,7 @@ from gmm_em._records import (
     BEST,
     CERTAINTY,
     N_NUMBERS,
+    NEGLIGIBLE,
     PROBABILITIES,
     SCORES,
     Array,
@@ -94,7 +95,9 @@ class _Model:
 
 
 @np.errstate(all="ignore")
-def statistics(block: Block, factors: Factors, centres: Array) -> Statistics:
+def statistics(
+    block: Block, factors: Factors, centres: Array, cutoff: float = NEGLIGIBLE
+) -> Statistics:
     model = _Model(factors, block.rows)
     xp, (n_components, d) = model.xp, factors.means.shape
     # The caller passes other centres than the usual only after digits were lost.
@@ -107,6 +110,7 @@ def statistics(block: Block, factors: Factors, centres: Array) -> Statistics:
     totals = 0.0
     for chunk in model.chunks(block, per_component=not (is_pooled and model.is_compact)):
         shares, scores = model.posterior(model.deviances(chunk))
+        shares = xp.where(shares > math.exp(cutoff), shares, 0.0)
         if chunk.weights is not None:
             shares, scores = shares * chunk.weights[:, None], scores * chunk.weights[:, None]
         if is_pooled:

@@ -9,6 +9,10 @@ from gmm_em._records import (
     COMPLETED,
     MOMENTS,
     N_NUMBERS,
+    NEGLIGIBLE,
+    PROBABILITIES,
+    SCORES,
+    UNDERFLOW,
     Array,
     Block,
     Factors,
@@ -21,11 +25,13 @@ _NO_LABELS = np.empty(0, np.int64)
 _NO_SQUARES = np.empty((0, 0, 0))
 
 
-def statistics(block: Block, factors: Factors, centres: Array) -> Statistics:
+def statistics(
+    block: Block, factors: Factors, centres: Array, cutoff: float = NEGLIGIBLE
+) -> Statistics:
     n_components, d = factors.means.shape
     sums = np.zeros((n_components, d + 1))
     squares = np.empty((*factors.whiteners.shape[:-1], d))
-    log_likelihood = _run(block, factors, centres, MOMENTS, sums, stacked(squares))
+    log_likelihood = _run(block, factors, centres, cutoff, MOMENTS, sums, stacked(squares))
     return Statistics(centres, sums, squares, log_likelihood)
 
 
@@ -35,18 +41,25 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
         out = np.array(block.rows, np.float64, order="C")
     else:
         out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(factors.means)))
-    return out, _run(block, factors, factors.centres, wanted, out, _NO_SQUARES)
+    cutoff = UNDERFLOW if wanted == PROBABILITIES else NEGLIGIBLE
+    return out, _run(block, factors, factors.centres, cutoff, wanted, out, _NO_SQUARES)
 
 
 def _run(
-    block: Block, factors: Factors, centres: Array, wanted: int, out: Array, squares: Array
+    block: Block,
+    factors: Factors,
+    centres: Array,
+    cutoff: float,
+    wanted: int,
+    out: Array,
+    squares: Array,
 ) -> float:
     rows, weights, labels, _ = block
     if rows.dtype != np.float64 or not rows.flags.aligned:
         rows = rows.astype(np.float64)
     weights = _NO_WEIGHTS if weights is None else weights
     labels = _NO_LABELS if labels is None else labels
-    arguments = (rows, weights, labels, *factors, centres, wanted, out, squares)
+    arguments = (rows, weights, labels, *factors, centres, cutoff, wanted, out, squares)
 
     is_diagonal = factors.whiteners.ndim == 2
     if is_diagonal:
@@ -57,10 +70,12 @@ def _run(
         log_likelihood = _kernels.dense_pass(*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
-    if math.isfinite(log_likelihood) or not np.isnan(rows).any():
+    if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
     if wanted == MOMENTS:
         out[:] = 0
-    if is_diagonal:
-        return _kernels.diagonal_pass_with_gaps(*arguments)
-    return _kernels.dense_pass_with_gaps(*arguments)
+    kernel = _kernels.diagonal_pass_with_gaps if is_diagonal else _kernels.dense_pass_with_gaps
+    log_likelihood = kernel(*arguments)
+    if wanted == SCORES and block.labels is None:
+        out[is_gap.all(axis=1)] = 0  # Exactly, where rounding would leave 1e-16.
+    return log_likelihood

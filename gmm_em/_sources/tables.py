@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from gmm_em._arrays import as_float64, namespace, to_device
+from gmm_em._arrays import as_float64, is_foreign, namespace, to_device
 from gmm_em._records import Array, Block
 
 _DLPACK_HOST = (1, 3)  # Ordinary and pinned memory.
@@ -38,7 +38,7 @@ def float_type(dtype: Any) -> type[np.floating]:
 
 def _on_host_if_there(array: Any) -> Any:
     """A NumPy view of another library's array in host memory; anything else as it is."""
-    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+    if not is_foreign(array):
         return array
     if hasattr(array, "detach"):  # PyTorch exports no tensor that requires gradients.
         array = array.detach()
@@ -48,13 +48,9 @@ def _on_host_if_there(array: Any) -> Any:
     return array
 
 
-def _is_on_device(array: Any) -> bool:
-    return hasattr(array, "__dlpack_device__") and not isinstance(array, np.ndarray)
-
-
 def _as_rows(table: Any, min_rows: int) -> Array:
     table = _on_host_if_there(table)
-    if _is_on_device(table):
+    if is_foreign(table):
         if table.ndim != 2 or table.shape[0] < min_rows or table.shape[1] == 0:
             raise ValueError(
                 f"Expected a 2D array with at least {min_rows} row(s) and one column, "
@@ -79,7 +75,7 @@ def _as_rows(table: Any, min_rows: int) -> Array:
 
 def _as_column(values: Any, name: str, rows: Array) -> Array:
     values, n = _on_host_if_there(values), rows.shape[0]
-    if not _is_on_device(values):
+    if not is_foreign(values):
         try:
             values = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
         except (TypeError, ValueError) as error:

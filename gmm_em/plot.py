@@ -1,0 +1,243 @@
+"""Pictures of mixtures, of EM at work and of a sweep. Needs the ``plot`` extra (matplotlib)."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.animation import FuncAnimation
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from gmm_em._mixture import Mixture, open_points
+from gmm_em._records import Array
+from gmm_em._shapes import as_matrices
+from gmm_em._steps import e_step
+
+__all__ = ["animate_fit", "plot_convergence", "plot_density", "plot_mixture", "plot_selection"]
+
+_MOST_POINTS = 5000  # More would only hide each other.
+_MOST_COUNTED = 100_000
+Columns = Sequence[int | str] | int | str | None
+
+
+class _View(NamedTuple):
+    """One or two columns of a model and of some of its rows."""
+
+    whole: Mixture
+    positions: list[int]
+    names: list[str]
+    rows: Array | None  # All columns.
+    weights: Array | None
+
+    @property
+    def mixture(self) -> Mixture:
+        return self.whole.marginal(self.positions)
+
+    def limits(self) -> Array:
+        """(2, number of columns): room for the components and the rows."""
+        mixture = self.mixture
+        reach = 3.5 * np.sqrt(_matrices(mixture).diagonal(0, 1, 2))
+        ends = [*(mixture.means - reach), *(mixture.means + reach)]
+        ends = np.vstack([ends] if self.rows is None else [ends, self.rows[:, self.positions]])
+        return np.array([np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)])
+
+    def label(self, ax: Axes) -> Axes:
+        ax.set(xlabel=self.names[0], ylabel=self.names[1] if self.names[1:] else "density")
+        return ax
+
+
+def plot_mixture(
+    model: Any,
+    X: ArrayLike | None = None,
+    *,
+    columns: Columns = None,
+    n_std: Sequence[float] | float = (1, 2),
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the components, with rows coloured by component and sized by certainty.
+
+    Parameters
+    ----------
+    model : fitted estimator or Mixture
+    X : array-like of shape (n, d), optional
+        Of many rows, a fair sample is drawn.
+    columns : one or two positions or names, default: the first two
+        One column gives a histogram with each component's curve.
+    n_std : float or sequence of float, default=(1, 2)
+        The standard deviations at which ellipses are drawn.
+    ax : matplotlib Axes, default: a new figure's
+    """
+    view = _view(model, X, columns)
+    return _draw_mixture(view, n_std, ax or plt.subplots()[1])
+
+
+def plot_density(
+    model: Any,
+    X: ArrayLike | None = None,
+    *,
+    columns: Columns = None,
+    levels: int = 12,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the density of the whole mixture: a curve, or ``levels`` filled contours.
+
+    The other parameters are those of `plot_mixture`.
+    """
+    view, ax = _view(model, X, columns), ax or plt.subplots()[1]
+    if len(view.positions) == 1:
+        _draw_histogram(view, ax)
+        return view.label(ax)
+    x, y = np.meshgrid(*np.linspace(*view.limits(), 300).T)
+    density = view.mixture.pdf(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+    ax.contourf(x, y, density, np.linspace(0, density.max(), levels + 1), cmap="Blues")
+    if view.rows is not None:
+        ax.scatter(*view.rows[:, view.positions].T, s=3, color="black", alpha=0.5, linewidths=0)
+    return view.label(ax)
+
+
+def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a fitted estimator's log-likelihood per row at each iteration."""
+    check_is_fitted(model)
+    history = getattr(model, "best_estimator_", model).lower_bounds_
+    return _draw_history(history, ax or plt.subplots()[1])
+
+
+def plot_selection(sweep: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw a fitted `EMGaussianMixtureIC`'s criterion against K, with a line for each model."""
+    check_is_fitted(sweep)
+    results, criterion = sweep.results_, criterion or sweep.criterion
+    ax, counts, values = ax or plt.subplots()[1], results["n_components"], results[criterion]
+    names = list(dict.fromkeys(results["covariance_type"]))
+    for index, name in enumerate(names):
+        own = np.flatnonzero(results["covariance_type"] == name)
+        own = own[counts[own].argsort()]
+        style = {"color": f"C{index}", "marker": "os"[index // 10 % 2], "markersize": 4}
+        ax.plot(counts[own], values[own], "--" if index >= 10 else "-", label=name, **style)
+    best = np.nanargmin(values)
+    ax.scatter(counts[best], values[best], s=180, facecolors="none", edgecolors="black", zorder=3)
+    ax.set(xlabel="number of components", ylabel=f"{criterion.upper()} (lower is better)")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(ncols=1 + len(names) // 6, fontsize="small")
+    return ax
+
+
+def animate_fit(
+    estimator: Any,
+    X: ArrayLike,
+    *,
+    columns: Columns = None,
+    n_std: Sequence[float] | float = (1, 2),
+    interval: int = 200,
+    **fit_params: Any,
+) -> FuncAnimation:
+    """Fit a copy of the estimator, and show each step beside the likelihood so far.
+
+    The default start is nearly converged already; ``init_params="random_parameters"`` gives
+    more to watch. ``interval`` is in milliseconds, and ``fit_params`` go to ``iter_fit``.
+    """
+    model = clone(estimator)
+    steps = list(model.iter_fit(X, **fit_params))
+    view, history = _view(model, X, columns), [step.log_likelihood for step in steps]
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+    _draw_mixture(view, n_std, left)
+    _draw_history(history, right)
+    limits = [{"xlim": ax.get_xlim(), "ylim": ax.get_ylim()} for ax in (left, right)]
+
+    def draw(index: int) -> list[Any]:
+        left.clear()
+        right.clear()
+        _draw_mixture(view._replace(whole=steps[index].mixture), n_std, left)
+        left.set(title=f"iteration {index + 1}", **limits[0])
+        _draw_history(history[: index + 1], right).set(**limits[1])
+        return []
+
+    return FuncAnimation(figure, draw, len(steps), interval=interval)
+
+
+def _view(model: Any, X: Any, columns: Columns) -> _View:
+    if not isinstance(model, Mixture):
+        check_is_fitted(model)
+    whole = model if isinstance(model, Mixture) else model.mixture_
+    d, given_names = whole.means.shape[1], getattr(X, "columns", None)
+    names = getattr(model, "feature_names_in_", given_names)
+    if given_names is not None and list(given_names) != list(names):
+        raise ValueError(f"X has the columns {list(given_names)}, not the model's {list(names)}.")
+    names = [f"column {j}" for j in range(d)] if names is None else list(map(str, names))
+
+    chosen = range(min(d, 2)) if columns is None else np.array(columns, object, ndmin=1)
+    if len(chosen) not in (1, 2) or any(isinstance(c, str) and c not in names for c in chosen):
+        raise ValueError(f"columns must be one or two positions, or names among {names}.")
+    positions = [names.index(c) if isinstance(c, str) else int(c) for c in chosen]
+    whole.marginal(positions)  # Refuses positions that are out of range.
+    rows = weights = None
+    if X is not None:
+        source = open_points(X, d)
+        if source.n_features != d:
+            raise ValueError(f"X has {source.n_features} features, but the mixture has {d}.")
+        rows, weights, _, _ = source.sample(_MOST_POINTS if positions[1:] else _MOST_COUNTED, 0)
+    return _View(whole, positions, [names[j] for j in positions], rows, weights)
+
+
+def _matrices(mixture: Mixture) -> Array:
+    n_components, d = mixture.means.shape
+    return np.broadcast_to(as_matrices(mixture._parameters.covariances, d), (n_components, d, d))
+
+
+def _colours(count: int) -> Array:
+    if count > 20:
+        return plt.get_cmap("turbo")(np.arange(count) * 0.618 % 1)
+    return plt.get_cmap("tab10" if count <= 10 else "tab20")(np.arange(count))
+
+
+def _draw_mixture(view: _View, n_std: Sequence[float] | float, ax: Axes) -> Axes:
+    mixture = view.mixture
+    colours = _colours(len(mixture.weights))
+    components = list(zip(mixture.weights, mixture.means, _matrices(mixture), colours, strict=True))
+    if len(view.positions) == 1:
+        x = _draw_histogram(view, ax)
+        for weight, mean, variance, colour in components:
+            ax.plot(x, weight * Mixture([1], mean, variance).pdf(x), color=colour)
+        return view.label(ax)
+
+    if view.rows is not None:
+        shares = e_step(view.rows, view.whole)
+        size = np.clip(8000 / len(shares), 4, 24) * shares.max(axis=1) ** 3
+        colour = colours[shares.argmax(axis=1)]
+        ax.scatter(*view.rows[:, view.positions].T, s=size, c=colour, alpha=0.8, linewidths=0)
+    for _, mean, covariance, colour in components:
+        variances, axes = np.linalg.eigh(covariance)
+        angle = float(np.degrees(np.arctan2(axes[1, 1], axes[0, 1])))
+        for radius in np.atleast_1d(n_std):
+            height, width = 2 * radius * np.sqrt(np.maximum(variances, 0))
+            style = {"facecolor": (*colour[:3], 0.12), "edgecolor": colour[:3] * 0.55, "zorder": 2}
+            ax.add_patch(Ellipse(tuple(mean), width, height, angle=angle, **style))
+    ax.scatter(*mixture.means.T, marker="+", color="black", zorder=3)
+    ax.autoscale_view()
+    return view.label(ax)
+
+
+def _draw_histogram(view: _View, ax: Axes) -> Array:
+    """Draw the rows and the whole mixture's curve, and return where the curve was evaluated."""
+    mixture = view.mixture
+    if view.rows is not None:
+        values = view.rows[:, view.positions[0]]
+        values = values[~np.isnan(values)]
+        bins = int(np.clip(2 * len(values) ** 0.4, 10, 100))
+        ax.hist(values, bins, density=True, color="0.85")
+    # Points near each component too, or a narrow one would fall between them.
+    near = mixture.means + np.sqrt(_matrices(mixture)[:, 0]) * np.linspace(-3.5, 3.5, 71)
+    x = np.union1d(np.linspace(*view.limits()[:, 0], 400), near)
+    ax.plot(x, mixture.pdf(x), color="black", linewidth=2.5)
+    return x
+
+
+def _draw_history(history: Sequence[float], ax: Axes) -> Axes:
+    ax.plot(range(1, len(history) + 1), history, marker=".")
+    ax.set(xlabel="iteration", ylabel="log-likelihood per row")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax
