@@ -73,8 +73,17 @@ class Factors(NamedTuple):
 
     @property
     def centres(self) -> Array:
-        """Where sums lose fewest digits or, if the geometry is shared, cost least."""
-        return self.means[self.offsets.argmax(), None] if self.is_shared else self.means
+        """Where to take sums: about each mean, or about one origin if that saves work.
+
+        Diagonal components share an origin only if few digits can cancel.
+        """
+        is_diagonal = self.whiteners.ndim == 2
+        if not (self.means.shape[1] >= 8 if is_diagonal else self.is_shared):
+            return self.means
+        origin = self.means[self.offsets.argmax(), None]
+        if is_diagonal and not np.abs((self.means - origin) * self.whiteners).max() < 100:
+            return self.means
+        return origin
 
     @property
     def cost(self) -> float:

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from gmm_em._records import Array
 from gmm_em._threads import ordered_map, serial_blas
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**17
 
 
 def seed_from(random_state: Any) -> int:
@@ -30,23 +30,23 @@ def draw(
             f"Invalid value for 'n_samples': {n!r}. The sampling requires at least one sample."
         )
     n_components, d = means.shape
-    seed, edges = seed_from(random_state), np.cumsum(weights)
+    seed, chances = seed_from(random_state), weights / weights.sum()
     rows, labels = np.empty((n, d), dtype), np.empty(n, np.int64)
-    height = max(_BLOCK_CELLS // d, 32 * n_components)
+    height = max(_BLOCK_CELLS // d, 128 * n_components)
 
     def fill(first: int) -> None:
+        # Drawing the components' counts and then shuffling is the same, and far quicker.
         rng = np.random.Generator(np.random.SFC64([seed, first]))
         count = min(height, n - first)
-        chosen = edges[:-1].searchsorted(rng.random(count) * edges[-1], side="right")
-        noise = rng.standard_normal((count, d))
-        if roots.ndim == 2:
-            noise *= roots.take(chosen, axis=0)
-        elif len(roots) == 1:
-            noise = noise @ roots[0].T
-        else:
-            noise = _coloured(noise, chosen, roots)
-        np.add(noise, means.take(chosen, axis=0), out=rows[first : first + count])
-        labels[first : first + count] = chosen
+        counts = rng.multinomial(count, chances)
+        points, start = rng.standard_normal((count, d)), 0
+        for k in np.flatnonzero(counts):
+            run, root = points[start : start + counts[k]], roots[k % len(roots)]
+            np.add(run @ root.T if root.ndim == 2 else run * root, means[k], out=run)
+            start += counts[k]
+        order, places = rng.permutation(count), slice(first, first + count)
+        points.astype(dtype, copy=False).take(order, axis=0, out=rows[places], mode="clip")
+        np.arange(n_components).repeat(counts).take(order, out=labels[places], mode="clip")
 
     with serial_blas(d if n < 1000 else np.inf):
         roots = np.sqrt(covariances) if covariances.ndim == 2 else _roots(covariances)
@@ -60,15 +60,3 @@ def _roots(covariances: Array) -> Array:
         return np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:
         raise ValueError("The model's covariances_ are not positive definite.") from None
-
-
-def _coloured(noise: Array, chosen: Array, roots: Array) -> Array:
-    """Give each component a run of the noise, then deal the rows out in the chosen order."""
-    stops = np.bincount(chosen).cumsum()
-    for root, start, stop in zip(roots, [0, *stops], stops, strict=False):
-        if stop > start:
-            noise[start:stop] = noise[start:stop] @ root.T
-    places = np.empty_like(chosen)
-    order = chosen.astype(np.min_scalar_type(len(roots))).argsort(kind="stable")
-    places[order] = np.arange(len(chosen))
-    return noise.take(places, axis=0)

@@ -24,7 +24,7 @@ from gmm_em._records import (
 
 def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = False) -> Kernel:
     diagonal = not (dense or shared)
-    most_narrow_columns = 7 if diagonal else 4
+    may_expand = diagonal and not has_gaps
 
     @kernel(
         reads(2, layout="A"),
@@ -63,25 +63,31 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
         height = 256 if n_components + d <= 24 else 128
         height = height if n > height else (n // LANES + 1) * LANES
         width = (d + LANES - 1) // LANES * LANES
-        is_narrow = d <= most_narrow_columns
 
         panels = zeros((height // LANES, d, LANES), 0.0)
         tile = zeros((height + 1, width), 0.0)
         table = zeros((n_components, height + LANES), 0.0)
         notes = zeros((N_NUMBERS + 1, height + LANES), 0.0)
         chosen = zeros((height + 1,), 0)
-        sums = zeros((n_components + 4, width), 0.0)
+        sums = zeros((n_components, 1, width), 0.0)
         squares = zeros((len(squares_out), 1 if diagonal else width, width), 0.0)
+        strips = zeros((1 if diagonal else width // LANES, height + 1, LANES), 0.0)
         wide_centres = zeros((len(centres), width), 0.0)
         tiles.fill_tile(centres, 0, len(centres), wide_centres)
         if not diagonal:
-            centred = zeros((height // LANES if shared else 1, d, LANES), 0.0)
-            whitened = zeros((len(centred), d, LANES), 0.0)
-            strips = zeros((width // LANES, height + 1, LANES), 0.0)
-            roots = zeros((height,), 0.0)
+            whitened = zeros((height // LANES if shared else 0, d, LANES), 0.0)
+            centred = zeros((d, LANES), 0.0)
+            roots = zeros((height + LANES,), 0.0)
+        if may_expand:
+            is_expanded = len(centres) < n_components
+            slopes = zeros((n_components + 3, d + factors.shape[1]), 0.0)
+            terms = zeros((2 * d, LANES), 0.0)
+            constants = zeros((n_components + 3,), 0.0)
+            if is_expanded:
+                distances.expand(centres, means, factors, slopes, constants)
         if shared:  # Once whitened, every component is a sphere of unit variance.
             white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
-            unused_sums, row_weights = zeros((1, width), 0.0), notes[posterior.WEIGHT :]
+            unused_sums, row_weights = zeros((1, 1, width), 0.0), notes[posterior.WEIGHT :]
             for k in range(n_components):
                 put(ones, (k, 0), 1.0)
             for k in range(0, n_components, LANES):
@@ -121,13 +127,17 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
                     panels, n_panels, centres, factors, 0, True, centred, whitened, table
                 )
                 distances.diagonal(whitened, n_panels, white_means, ones, 0, n_components, table)
+            elif may_expand:
+                if is_expanded:
+                    distances.expanded(panels, n_panels, centres, slopes, constants, terms, table)
+                else:
+                    distances.diagonal(panels, n_panels, means, factors, 0, n_components, table)
             else:
-                step = n_components if diagonal and not has_gaps else 1
-                for k in range(0, n_components, step):
+                for k in range(n_components):
                     if has_gaps:
                         gaps.complete(cells, n_gaps, fills, k, panels, tile)
                     if diagonal:
-                        distances.diagonal(panels, n_panels, means, factors, k, k + step, table)
+                        distances.diagonal(panels, n_panels, means, factors, k, k + 1, table)
                     else:
                         distances.whiten(
                             panels, n_panels, means, factors, k, False, centred, whitened, table
@@ -152,14 +162,20 @@ def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = Fa
                 break
 
             # The sums for the M-step.
-            moments.add_counts(table, n_panels, out)
-            if not is_narrow:
+            density = moments.add_counts(table, n_panels, out) / (count * n_components)
+            # Narrow rows are cheaper to sum in full than to pick out.
+            is_narrow = d <= (7 if diagonal else 10 if shared or density > 0.6 else 4)
+            if shared or not is_narrow:
                 tiles.fill_tile(rows, first, count, tile)
-            if shared:  # About one centre, the squares need no responsibilities.
-                moments.add_weighted_sums(centred, n_panels, table, sums)
+            shares, own_sums, n_sets = table, sums, n_components
+            if shared:  # About one centre, the pooled squares need no responsibilities.
+                moments.add_pooled(tile, count, table, wide_centres, 1, strips, sums)
                 shares, own_sums, n_sets = row_weights, unused_sums, 1
-            else:
-                shares, own_sums, n_sets = table, sums, n_components
+            if may_expand:
+                if is_expanded and not is_narrow and density > 0.4:
+                    moments.add_pooled(tile, count, table, wide_centres, 1, strips, sums)
+                    moments.add_pooled(tile, count, table, wide_centres, 2, strips, squares)
+                    continue
             for k in range(n_sets):
                 if has_gaps:
                     gaps.complete(cells, n_gaps, fills, k, panels, tile)

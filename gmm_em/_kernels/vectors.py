@@ -166,8 +166,11 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         context.cast(builder, position, kind, types.intp)
         for position, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
     ]
-    index += [cgutils.intp_t(0)] * (array_type.ndim - len(index))
-    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+    if len(index) == array_type.ndim:
+        return cgutils.get_item_pointer(context, builder, array_type, array, index)
+    shape = [*cgutils.unpack_tuple(builder, array.shape)[:-1], cgutils.intp_t(LANES)]
+    index.append(cgutils.intp_t(0))
+    return cgutils.get_item_pointer2(context, builder, array.data, shape, shape, "C", index)
 
 
 @intrinsic
@@ -177,7 +180,7 @@ def at(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values))
 
-    return array.dtype(array, index), lower
+    return (array.dtype(array, index), lower) if len(index) == array.ndim else None
 
 
 @intrinsic
@@ -187,12 +190,12 @@ def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values))
 
-    return types.void(array, index, array.dtype), lower
+    return (types.void(array, index, array.dtype), lower) if len(index) == array.ndim else None
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """The LANES values from ``index``, a tuple whose trailing zeros may be left out."""
+    """The LANES values from ``index``, which may leave out a last axis of length LANES."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values)

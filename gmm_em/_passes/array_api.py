@@ -39,8 +39,8 @@ class _Model:
     def __init__(self, factors: Factors, like: Array) -> None:
         self.xp = namespace(like)
         self.is_diagonal = factors.whiteners.ndim == 2
-        self.host_origin = factors.means[factors.offsets.argmax(), None]
-        shifts, whiteners = factors.means - self.host_origin, factors.whiteners
+        origin = factors.means[factors.offsets.argmax(), None]
+        shifts, whiteners = factors.means - origin, factors.whiteners
         if self.is_diagonal:
             whiteners = np.broadcast_to(whiteners, shifts.shape)
         white = shifts * whiteners if self.is_diagonal else shifts @ whiteners[0].T
@@ -48,8 +48,7 @@ class _Model:
         self.is_compact = (self.is_diagonal or factors.is_shared) and lengths.max() < _COMPACT
         slopes = -2 * (white * whiteners if self.is_diagonal else white)
         self.offsets, self.means, self.whiteners, self.origin, self.slopes, self.lengths = (
-            to_device(values, like)
-            for values in (*factors[:2], whiteners, self.host_origin, slopes, lengths)
+            to_device(values, like) for values in (*factors[:2], whiteners, origin, slopes, lengths)
         )
         self.components = to_device(np.arange(len(shifts)), like)
 
@@ -100,12 +99,7 @@ def statistics(
 ) -> Statistics:
     model = _Model(factors, block.rows)
     xp, (n_components, d) = model.xp, factors.means.shape
-    # The caller passes other centres than the usual only after digits were lost.
-    is_pooled = len(centres) < n_components or (
-        model.is_diagonal and model.is_compact and centres is factors.means
-    )
-    used = model.host_origin if is_pooled and model.is_diagonal else centres
-    device_centres = to_device(used, block.rows)
+    is_pooled, device_centres = len(centres) < n_components, to_device(centres, block.rows)
 
     totals = 0.0
     for chunk in model.chunks(block, per_component=not (is_pooled and model.is_compact)):
@@ -136,7 +130,7 @@ def statistics(
     squares = squares.reshape(*factors.whiteners.shape[:-1], d)
     if not model.is_diagonal:
         squares = (squares + squares.mT) / 2
-    return Statistics(used, sums.reshape(-1, d + 1), squares, float(log_likelihood))
+    return Statistics(centres, sums.reshape(-1, d + 1), squares, float(log_likelihood))
 
 
 @np.errstate(all="ignore")

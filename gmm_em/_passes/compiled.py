@@ -6,7 +6,9 @@ import numpy as np
 
 from gmm_em import _kernels
 from gmm_em._records import (
+    BEST,
     COMPLETED,
+    DISTANCES,
     MOMENTS,
     N_NUMBERS,
     NEGLIGIBLE,
@@ -36,13 +38,14 @@ def statistics(
 
 
 def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]:
-    """A line of output for each row, and the rows' log-likelihood."""
+    """A line of output for each row, and a total that shows if any is far or unusable."""
     if wanted == COMPLETED:
         out = np.array(block.rows, np.float64, order="C")
     else:
         out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(factors.means)))
-    cutoff = UNDERFLOW if wanted == PROBABILITIES else NEGLIGIBLE
-    return out, _run(block, factors, factors.centres, cutoff, wanted, out, _NO_SQUARES)
+    cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
+    centres = factors.means if wanted == DISTANCES else factors.centres  # Zero must be exact.
+    return out, _run(block, factors, centres, cutoff, wanted, out, _NO_SQUARES)
 
 
 def _run(
