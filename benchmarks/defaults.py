@@ -10,10 +10,14 @@ import numpy as np
 from common import TYPES, geometric_mean, print_header, print_machine, print_row, timed
 from datasets import BUNDLED, R_TABLES, real, simulated
 from sklearn.mixture import GaussianMixture
+from sklearn.utils.parallel import Parallel, delayed
 
 from gmm_em import EMGaussianMixture
 
 COUNTS = (2, 3, 5, 10, 30)
+in_parallel = Parallel(
+    n_jobs=-1
+)  # A thread for each fit, which is the peer's best on small tables.
 
 
 def tables():
@@ -81,6 +85,7 @@ def held_out_score(model, X):
 def compare(X, options):
     """Our gains over the peer's default and its best of ten, and the ratios of the times."""
     ours = EMGaussianMixture(**options)
+    EMGaussianMixture(2, covariance_type=ours.covariance_type).fit(X[:40, :2])  # Loads kernels.
     time, score, rests = measure(ours, X)
     held_out, found = None, []
     for n_init in 1, 10:
@@ -120,32 +125,35 @@ SUMMARY = (
 
 
 def optima(seeds):
-    results = {}
-    for name, X, options in cases(seeds):
-        results.setdefault(name, []).append(compare(X, options))
+    results, everything = {}, list(cases(seeds))
+    found = in_parallel(delayed(compare)(X, options) for _, X, options in everything)
+    for (name, _, _), comparison in zip(everything, found, strict=True):
+        results.setdefault(name, []).append(comparison)
     print_header(*SUMMARY)
     for name, found in results.items():
         summarise(name, np.array(found))
     summarise("all", np.concatenate(list(results.values())))
 
 
+def choose_by_bic(n, seed):
+    """Whether each library finds the true K, and our gain on held-out rows."""
+    d, true_count = np.random.default_rng([n, seed]).integers(1, 6, size=2)
+    X, held_out = np.split(simulated(n + 2000, d, true_count, 7, [n, seed]), [n])
+    ours, theirs = (
+        min((make(k, random_state=seed).fit(X) for k in range(1, 9)), key=lambda m: m.bic(X))
+        for make in (EMGaussianMixture, GaussianMixture)
+    )
+    hits = ours.n_components == true_count, theirs.n_components == true_count
+    return *hits, ours.score(held_out) - theirs.score(held_out)
+
+
 def bic(seeds):
-    print_header("rows", "mixtures", "true K: ours", "peer's", "median held-out gain")
+    print_header("rows", "mixtures", "true K: ours", "peer's", "held-out gain: median", "mean")
     for n in 100, 300, 1000:
-        hits, gains = np.zeros(2, int), []
-        for seed in range(12 * seeds):
-            rng = np.random.default_rng([n, seed])
-            d, true_count = rng.integers(1, 6), rng.integers(1, 6)
-            X, held_out = np.split(simulated(n + 2000, d, true_count, 7, [n, seed]), [n])
-            chosen = [
-                min(
-                    (make(k, random_state=seed).fit(X) for k in range(1, 9)), key=lambda m: m.bic(X)
-                )
-                for make in (EMGaussianMixture, GaussianMixture)
-            ]
-            hits += [model.n_components == true_count for model in chosen]
-            gains.append(chosen[0].score(held_out) - chosen[1].score(held_out))
-        print_row(n, len(gains), *hits, f"{np.median(gains):+.5f}")
+        found = in_parallel(delayed(choose_by_bic)(n, seed) for seed in range(20 * seeds))
+        ours, theirs, gains = np.transpose(found)
+        averages = f"{np.median(gains):+.0e}", f"{gains.mean():+.4f}"
+        print_row(n, len(gains), int(ours.sum()), int(theirs.sum()), *averages)
 
 
 def large(seeds):

@@ -13,6 +13,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 from common import TYPES, peak_memory, print_header, print_machine, print_row, timed
+from dask import delayed
 from datasets import simulated
 from distributed import Client, LocalCluster
 
@@ -29,6 +30,10 @@ def write_rows(path, n, k):
     rows.flush()
 
 
+def read_batch(path, first):
+    return np.array(np.load(path, mmap_mode="r")[first : first + BATCH])
+
+
 def run_path(name, path):
     """A default fit in a fresh process: seconds, passes, and MB beyond labels_."""
     rows, model = np.load(path, mmap_mode="r"), EMGaussianMixture(8, random_state=0)
@@ -36,13 +41,18 @@ def run_path(name, path):
     rows = np.array(rows) if name == "in memory" else rows
 
     def batches():
-        return (np.array(rows[first : first + BATCH]) for first in range(0, len(rows), BATCH))
+        return (read_batch(path, first) for first in range(0, len(rows), BATCH))
 
     run = {
         "fit_batches": lambda: model.fit_batches(batches),
         "partial_fit": lambda: [model.partial_fit(batch) for batch in batches()],
         "Dask, threads": lambda: model.fit(
-            da.from_array(np.asarray(rows), (BATCH, D), name=False, asarray=False)
+            da.concatenate(
+                [
+                    da.from_delayed(delayed(read_batch)(path, first), (BATCH, D), float)
+                    for first in range(0, len(rows), BATCH)
+                ]
+            )
         ),
     }.get(name, lambda: model.fit(rows))
     with peak_memory() as memory:

@@ -13,9 +13,10 @@ from gmm_em._parameters import Parameters
 from gmm_em._records import Array, Statistics, diagonals
 from gmm_em._sources import Source
 
-# A batch's step is about this many times its share of the weight so far, whatever its size.
-# 1 would keep every early, poor E-step at full weight; 3 forgets them and loses little.
-_FORGETTING = 3
+# A batch's step is a few times its share of the weight so far, whatever its size. Once would
+# keep every early, poor E-step at full weight. More forgets them sooner, at the price of noise,
+# so the multiple grows with the rows for each parameter.
+_LEAST_MULTIPLE, _MOST_MULTIPLE, _ROWS_FOR_EACH = 3, 10, 10
 
 
 @dataclass
@@ -58,7 +59,11 @@ class Stream:
             or (running.sums.shape != fresh.sums.shape)
         ):
             running = maximize.implied_statistics(*parameters[:3])
-        kept = (self.weight / (self.weight + weight)) ** _FORGETTING
+        multiple = self.weight / (
+            _ROWS_FOR_EACH * (1 + maximize.n_parameters(*parameters.means.shape))
+        )
+        multiple = min(max(multiple, _LEAST_MULTIPLE), _MOST_MULTIPLE)
+        kept = (self.weight / (self.weight + weight)) ** multiple
         if np.frexp(self.weight + weight)[1] > np.frexp(self.weight)[1]:  # At each doubling.
             maximize = maximize.thorough()
         blend = running * kept + fresh * ((1 - kept) / weight)

@@ -24,7 +24,7 @@ _REPAIRS = 3
 
 
 class Effort(NamedTuple):
-    n_starts: int = 6
+    n_starts: int = 8
     n_moves: int = 3  # That may fail in a row.
     is_rough: bool = False  # Stop well short of the optimum, as for a first comparison.
 

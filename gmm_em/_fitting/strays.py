@@ -41,9 +41,10 @@ def adopt_strays(
 
     # A spare component that fits the sample's noise looks better there than it is, so the
     # newcomers are spared one by one until twice it has not paid.
+    light = np.flatnonzero(parameters.weights < 0.01)  # Groups that the sample did hit.
     best, record, last_gain, tried = parameters, -np.inf, 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
-        spared = range(n_components, n_components + n_spared)
+        spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
         shrunk = moves.prune(
             trial.parameters, n_components, trial.is_collapsed, enlarged, shape, spared
         )
