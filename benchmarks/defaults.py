@@ -36,7 +36,8 @@ def tables():
 def cases(seeds):
     for name, X in tables().items():
         for n_components in COUNTS:
-            if len(X) >= 10 * n_components:
+            # The peer's ten starts take minutes on digits at large K.
+            if len(X) >= 10 * n_components and (name != "digits" or n_components <= 5):
                 for kind in TYPES:
                     for seed in range(seeds):
                         yield (

@@ -19,7 +19,8 @@ MCLUST = """
 suppressMessages(library(mclust)); set.seed(0)
 X <- as.matrix(read.table(commandArgs(TRUE)[1]))
 seconds <- Inf
-for (i in 1:2) seconds <- min(seconds, system.time(b <- mclustBIC(X, verbose=FALSE))[["elapsed"]])
+for (i in seq_len(if (nrow(X) < 500) 2 else 1))
+  seconds <- min(seconds, system.time(b <- mclustBIC(X, verbose=FALSE))[["elapsed"]])
 best <- pickBIC(b, 1)
 cat(seconds, sprintf("%.4f", -best), names(best))
 """
@@ -35,7 +36,7 @@ def mclust(X):
 
 def beside_mclust():
     tables = {name: real(name) for name in (*TABLES, "quakes", "xclara")}
-    tables["diamonds, 5,000 rows"] = real("diamonds")[::10][:5000]
+    tables["diamonds"] = real("diamonds")[::50]
     print_header(
         "table",
         "rows x columns",

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -214,7 +215,7 @@ class EMGaussianMixture(FittedMixture):
                 self._step_online(source, header)
             else:
                 self._fit(source, header)
-            vars(self).pop("labels_", None)
+            self.__dict__.pop("labels_", None)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -288,7 +289,7 @@ class EMGaussianMixture(FittedMixture):
         self.lower_bound_ = dtype(fit.log_likelihood)
         self.lower_bounds_ = list(np.array(fit.history, dtype))
         self._stream = Stream.after(fit.maximize, fitter.source.census.weight).as_state()
-        vars(self).pop("labels_", None)
+        self.__dict__.pop("labels_", None)
 
     def _finish(self, fit: Fit, source: Source) -> None:
         if isinstance(source, ArraySource) and source.is_on_host:
@@ -325,17 +326,23 @@ class EMGaussianMixture(FittedMixture):
                     f"{caller} cannot carry on from the fitted model, which has {difference}."
                 )
 
+    def _checksum(self) -> int:
+        return zlib.crc32(b"".join(a.astype("<f8").tobytes() for a in self._read("covariances_")))
+
     def _step_online(self, source: Source, header: Any) -> None:
         self._check_columns(header, source)
         plan = make_plan(self, source.n_features)
         self._check_same_model(plan, source, "partial_fit")
         if source.census.n_rows == 0:
             return
-        stream = Stream.from_state(getattr(self, "_stream", {}))
+        state = getattr(self, "_stream", {})
+        stream = Stream.from_state(state)
+        if state.get("checksum") != self._checksum():  # The attributes were edited by hand.
+            stream.running = None
         dtype = self._dtype()
         parameters, log_likelihood = stream.step(source, plan, self._parameters(), dtype)
         self._write(parameters, dtype)
-        self._stream = stream.as_state()
+        self._stream = stream.as_state() | {"checksum": self._checksum()}
         self.n_iter_ = getattr(self, "n_iter_", 0) + 1
         self.lower_bound_ = dtype(log_likelihood)
         self.lower_bounds_ = [self.lower_bound_]

@@ -142,7 +142,12 @@ class FittedMixture(DensityMixin, BaseEstimator):
                 f"weights_ and means_ should have the shapes (K,) and (K, d), but got "
                 f"{weights.shape} and {means.shape}."
             )
-        return weights, means, self._shape(name).to_stack(getattr(self, name), *means.shape, name)
+        n_components, d = means.shape
+        return (
+            weights,
+            means,
+            self._shape(name).to_stack(getattr(self, name), n_components, d, name),
+        )
 
     def _shape(self, name: str) -> Shape:
         """That of the fit, though covariance_type may have been set for the next."""

@@ -15,9 +15,14 @@ def impute(table: Any, source: Source, factors: Factors) -> Any:
     if not isinstance(source, ArraySource):
         if not hasattr(table, "map_partitions"):
             return _scoring.evaluate(source, factors, COMPLETED, source.dtype)
-        return table.astype(source.dtype).map_partitions(
-            _impute_partition, factors, meta=table._meta.astype(source.dtype)
-        )
+        # Every partition must have the same dtypes, whichever of them has gaps.
+        nullable = {
+            name: np.float64
+            for name, dtype in table.dtypes.items()
+            if dtype.kind != "f" and not (isinstance(dtype, np.dtype) and dtype.kind in "biu")
+        }
+        table = table.astype(nullable)
+        return table.map_partitions(_impute_partition, factors, meta=table._meta)
     rows = source.block.rows
     if not source.is_on_host:
         _passes.check_cells(rows)

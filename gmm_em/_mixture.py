@@ -200,7 +200,7 @@ class Mixture:
 def open_points(X: Any, d: int) -> Source:
     """A source for rows, or for a flat list: n points if d is 1, else one point."""
     if (X.ndim if hasattr(X, "ndim") else np.ndim(X)) < 2:
-        X = X if is_foreign(X) else np.asarray(X)
+        X = X if is_foreign(X) else np.asanyarray(X)
         X = namespace(X).reshape(X, (-1, 1) if d == 1 else (1, -1))
     return open_source(X)[0]
 

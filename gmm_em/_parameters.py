@@ -43,7 +43,10 @@ def _whiteners(covariances: Array) -> tuple[Array, Array]:
     if _kernels.whiten_stack(stacked(covariances), stacked(whiteners), mean_log_scales):
         return whiteners, mean_log_scales
     if not np.abs(covariances).max() < 1e300:
-        raise FitError("The values in X are too large: their variance overflows. Rescale X.")
+        raise FitError(
+            "A variance overflows: the values in X are too large, or too few "
+            " cells are observed for this covariance model. Rescale X, or use a simpler model."
+        )
     raise FitError(
         "Fitting the mixture model failed because some components have ill-defined empirical "
         "covariance (too few distinct rows, or redundant columns). Use reg_covar='auto', "
@@ -60,7 +63,7 @@ def factors_from_cholesky(weights: Array, means: Array, cholesky: Array, n_rows:
         cholesky = np.ascontiguousarray(cholesky)
         whiteners = cholesky.mT
         if not _kernels.is_lower_triangular(cholesky):  # A QL factorisation makes it so.
-            whiteners = np.linalg.qr(whiteners[:, :, ::-1], mode="r")[:, ::-1, ::-1]
+            whiteners = np.linalg.qr(whiteners[:, :, ::-1]).R[:, ::-1, ::-1]
         if n_rows > 32:  # From here on, reading in order pays for the copy.
             whiteners = np.ascontiguousarray(whiteners)
         scales = whiteners.diagonal(0, 1, 2)

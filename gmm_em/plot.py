@@ -42,8 +42,8 @@ class _View(NamedTuple):
         """(2, number of columns): room for the components and the rows."""
         mixture = self.mixture
         reach = 3.5 * np.sqrt(_matrices(mixture).diagonal(0, 1, 2))
-        ends = [*(mixture.means - reach), *(mixture.means + reach)]
-        ends = np.vstack([ends] if self.rows is None else [ends, self.rows[:, self.positions]])
+        rows = [] if self.rows is None else [self.rows[:, self.positions]]
+        ends = np.vstack([mixture.means - reach, mixture.means + reach, *rows])
         return np.array([np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)])
 
     def label(self, ax: Axes) -> Axes:
@@ -92,11 +92,13 @@ def plot_density(
     if len(view.positions) == 1:
         _draw_histogram(view, ax)
         return view.label(ax)
-    x, y = np.meshgrid(*np.linspace(*view.limits(), 300).T)
+    low, high = view.limits()
+    x, y = np.meshgrid(*np.linspace(low, high, 300).T)
     density = view.mixture.pdf(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
     ax.contourf(x, y, density, np.linspace(0, density.max(), levels + 1), cmap="Blues")
     if view.rows is not None:
-        ax.scatter(*view.rows[:, view.positions].T, s=3, color="black", alpha=0.5, linewidths=0)
+        x, y = view.rows[:, view.positions].T
+        ax.scatter(x, y, s=3, color="black", alpha=0.5, linewidths=0)
     return view.label(ax)
 
 
@@ -116,8 +118,8 @@ def plot_selection(sweep: Any, *, criterion: str | None = None, ax: Axes | None 
     for index, name in enumerate(names):
         own = np.flatnonzero(results["covariance_type"] == name)
         own = own[counts[own].argsort()]
-        style = {"color": f"C{index}", "marker": "os"[index // 10 % 2], "markersize": 4}
-        ax.plot(counts[own], values[own], "--" if index >= 10 else "-", label=name, **style)
+        style = "o-" if index < 10 else "s--"  # There are ten colours.
+        ax.plot(counts[own], values[own], style, color=f"C{index}", markersize=4, label=name)
     best = np.nanargmin(values)
     ax.scatter(counts[best], values[best], s=180, facecolors="none", edgecolors="black", zorder=3)
     ax.set(xlabel="number of components", ylabel=f"{criterion.upper()} (lower is better)")
@@ -164,7 +166,7 @@ def _view(model: Any, X: Any, columns: Columns) -> _View:
         check_is_fitted(model)
     whole = model if isinstance(model, Mixture) else model.mixture_
     d, given_names = whole.means.shape[1], getattr(X, "columns", None)
-    names = getattr(model, "feature_names_in_", given_names)
+    names: Any = getattr(model, "feature_names_in_", given_names)
     if given_names is not None and list(given_names) != list(names):
         raise ValueError(f"X has the columns {list(given_names)}, not the model's {list(names)}.")
     names = [f"column {j}" for j in range(d)] if names is None else list(map(str, names))
@@ -208,7 +210,8 @@ def _draw_mixture(view: _View, n_std: Sequence[float] | float, ax: Axes) -> Axes
         shares = e_step(view.rows, view.whole)
         size = np.clip(8000 / len(shares), 4, 24) * shares.max(axis=1) ** 3
         colour = colours[shares.argmax(axis=1)]
-        ax.scatter(*view.rows[:, view.positions].T, s=size, c=colour, alpha=0.8, linewidths=0)
+        x, y = view.rows[:, view.positions].T
+        ax.scatter(x, y, s=size, c=colour, alpha=0.8, linewidths=0)
     for _, mean, covariance, colour in components:
         variances, axes = np.linalg.eigh(covariance)
         angle = float(np.degrees(np.arctan2(axes[1, 1], axes[0, 1])))
@@ -231,7 +234,8 @@ def _draw_histogram(view: _View, ax: Axes) -> Array:
         ax.hist(values, bins, density=True, color="0.85")
     # Points near each component too, or a narrow one would fall between them.
     near = mixture.means + np.sqrt(_matrices(mixture)[:, 0]) * np.linspace(-3.5, 3.5, 71)
-    x = np.union1d(np.linspace(*view.limits()[:, 0], 400), near)
+    low, high = view.limits()[:, 0]
+    x = np.union1d(np.linspace(low, high, 400), near)
     ax.plot(x, mixture.pdf(x), color="black", linewidth=2.5)
     return x
 

@@ -35,7 +35,7 @@ def client():
 
 @pytest.fixture
 def on_cluster(client):
-    with dask.config.set(scheduler=client):
+    with client.as_current(), dask.config.set(scheduler="dask.distributed"):
         yield client
 
 
@@ -92,6 +92,13 @@ def test_a_frame_with_its_own_weights(X, on_cluster):
     pd.testing.assert_frame_equal(filled, model.impute(table[list("abc")]))
 
 
+def test_impute_keeps_whole_columns(X):
+    table = pd.DataFrame({"a": with_gaps(X)[:, 0].round(), "b": 2**53 + 1 + 64 * np.arange(400)})
+    model = EMGaussianMixture().fit(table := table.astype({"a": "Int64"}))
+    filled = model.impute(dd.from_pandas(table, npartitions=2)).compute()
+    pd.testing.assert_frame_equal(filled, model.impute(table), check_exact=True)
+
+
 def test_the_defaults_on_rows_sorted_by_cluster(on_cluster):
     X, labels = blobs(40_000, 3, 4, gap=9)
     lazy = da.from_array(X[np.argsort(labels)], (10_000, 3))
@@ -129,4 +136,5 @@ def test_a_worker_killed_mid_fit_changes_nothing(X, on_cluster):
     for step in model.iter_fit(lazy):
         if step.n_iter == 2:
             os.kill(min(on_cluster.run(os.getpid).values()), signal.SIGKILL)
+    on_cluster.wait_for_workers(2, timeout=60)  # The cluster cannot close mid-restart.
     assert_same_model(model, expected, 0)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
-from support import CLASSIC, MODELS, assert_close, assert_recovers, blobs, matrices
+from support import CLASSIC, MODELS, assert_close, assert_recovers, blobs, matrices, with_gaps
 
 from gmm_em import EMGaussianMixture
 
@@ -248,6 +248,32 @@ def test_too_few_rows_for_the_components_warns():
     with pytest.warns(ConvergenceWarning, match="too few rows"):
         model = fit(X, 12)
     assert np.linalg.eigvalsh(model.covariances_).min() > 1e-4
+
+
+@pytest.mark.parametrize("kind", CLASSIC)
+def test_a_column_that_is_constant_up_to_rounding(kind):
+    X, labels = blobs()
+    total = np.random.default_rng(0).dirichlet(np.ones(5), 400).sum(axis=1)
+    assert np.ptp(total) > 0
+    assert_recovers(fit(np.column_stack([X, total]), 3, kind).labels_, labels)
+
+
+@pytest.mark.parametrize("spoil", [np.log, lambda X: np.vstack([X, [[50.37], [48.21], [53.6]]])])
+def test_an_imperfect_grid_does_not_fool_bic(spoil):
+    assert best_count(spoil(np.random.default_rng(0).normal(50, 2, (2000, 1)).round()), 8) == 1
+
+
+@pytest.mark.filterwarnings("ignore:No sound fit")
+@pytest.mark.parametrize("kind", ["EVI", "VEV", "EVV"])
+def test_the_likelihood_does_not_fall_where_floor_and_constraint_meet(kind):
+    assert (np.diff(fit(with_gaps(load_wine().data, 0.1), 4, kind).lower_bounds_) >= 0).all()
+
+
+def test_warm_single_steps_come_to_converge(X):
+    model = fit(X, 3, init_params="spread", warm_start=True, max_iter=1)
+    assert not model.converged_
+    assert any(model.fit(X).converged_ for _ in range(100))
+    assert model.score(X) == pytest.approx(fit(X, 3).score(X), abs=1e-6)
 
 
 def test_a_rare_value_sets_the_scale_of_its_column():

@@ -114,6 +114,12 @@ def test_a_fitted_model_is_not_upset(kind, reg_covar):
     assert not hasattr(model, "labels_")
 
 
+def test_an_edit_in_mid_stream_is_kept(X):
+    model = from_fixed_start("full").fit(X).partial_fit(X)
+    model.means_ += 100
+    assert model.partial_fit(X[:5] + 100).means_.min() > 99
+
+
 def test_online_weights_are_counts(X):
     counts, models = np.arange(400) % 3, [from_fixed_start("full").fit(X) for _ in range(2)]
     models[0].partial_fit(X + 1, sample_weight=counts).partial_fit(X, sample_weight=counts * 0)

@@ -25,6 +25,10 @@ def test_density_and_distances(mixture):
     assert_close(mixture.mahalanobis(X), [[mahalanobis(x, *c) for c in components] for x in X])
 
 
+def test_a_masked_point_is_missing():
+    assert Mixture([1], [0], [1]).logpdf(np.ma.masked_equal([0, -9], -9))[1] == 0
+
+
 def test_moments(mixture):
     X = mixture.sample(500_000, 0)[0]
     assert_close(X.mean(axis=0), mixture.mean(), 0.01)

@@ -139,6 +139,9 @@ def test_every_kind_of_gap(X):
         pl.DataFrame(X, orient="row", nan_to_null=True).cast(pl.Int32),
         np.ma.masked_equal(np.nan_to_num(X, nan=-99).astype(int), -99),
         np.where(np.isnan(X), None, X).tolist(),
+        pd.DataFrame(np.where(np.isnan(X), pd.NA, X)),
+        list(np.ma.masked_equal(np.nan_to_num(X, nan=-99), -99)),
+        pd.DataFrame(X).apply(pd.to_timedelta).to_numpy("m8[ns]"),
     ):
         assert_same_model(from_fixed_start("full").fit(table), expected, 0)
 

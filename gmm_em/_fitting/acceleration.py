@@ -87,6 +87,13 @@ class Accelerator:
             return None
 
 
+def least_gain(before: Parameters, after: Parameters) -> float:
+    """About the least log-likelihood per row that an EM step gains, found without a pass."""
+    step = _flat(after) - _flat(before)
+    with serial_blas():
+        return float(step @ _gradient(before, step)) / 2
+
+
 def _flat(parameters: Parameters) -> Array:
     return np.concatenate(parameters[:3], axis=None)
 

@@ -16,7 +16,7 @@ from gmm_em._fitting.regularisers import Ridge
 from gmm_em._fitting.reporting import Reporter
 from gmm_em._fitting.search import Effort, Search
 from gmm_em._fitting.starts import Starter, matched_to_given
-from gmm_em._fitting.stopping import Run, stopping_rule
+from gmm_em._fitting.stopping import NearOptimum, Run, stopping_rule
 from gmm_em._fitting.survey import Survey
 from gmm_em._parameters import Parameters
 from gmm_em._records import FitError
@@ -144,6 +144,10 @@ class Fitter:
         run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier])
         fit.history, fit.trouble = [], ""
         rule = stopping_rule(plan.stop_on, plan.tol, plan.effort.is_rough, self.source)
+        if self.is_searched and not plan.given.count:
+            run.first_fall = run.rounding
+        if plan.resume and isinstance(rule, NearOptimum):
+            rule = NearOptimum(rule.margin, is_warm=True)
         for step in run.advance(rule, plan.max_iter):
             fit.history.append(step.log_likelihood)
             fit.parameters, fit.converged = step.after, run.converged

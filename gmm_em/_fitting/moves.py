@@ -69,8 +69,7 @@ def prune(
     bias = np.zeros(len(weights))
     bias[list(spared)] = 1e280
     bias[is_collapsed] = -1e250
-    if sample.block.labels is not None:
-        bias[sample.block.labels[sample.block.labels >= 0]] = np.inf
+    bias[sample.classes] = np.inf
     is_removed = np.zeros(len(weights), bool)
     for _ in range(len(weights) - n_kept):
         first = log_joint.argmax(axis=1)

@@ -15,8 +15,8 @@ from gmm_em._sources import Source
 
 # A batch's step is a few times its share of the weight so far, whatever its size. Once would
 # keep every early, poor E-step at full weight. More forgets them sooner, at the price of noise,
-# so the multiple grows with the rows for each parameter.
-_LEAST_MULTIPLE, _MOST_MULTIPLE, _ROWS_FOR_EACH = 3, 10, 10
+# so the multiple grows only as the stream outgrows the fit that began it.
+_LEAST_MULTIPLE, _MOST_MULTIPLE = 3, 10
 
 
 @dataclass
@@ -24,24 +24,25 @@ class Stream:
     """What a model remembers of its rows."""
 
     weight: float = 1000.0  # What a model that was not fitted here is taken to have seen.
+    first_weight: float = 1000.0
     floor: Array | None = None
     running: Statistics | None = None  # Scaled to weight one.
 
     @classmethod
     def after(cls, maximize: Maximizer, weight: float) -> Self:
         floor = maximize.regularise
-        return cls(weight, floor.variances if isinstance(floor, Floor) else None)
+        return cls(weight, weight, floor.variances if isinstance(floor, Floor) else None)
 
     def as_state(self) -> dict[str, Any]:
         """Plain values and arrays, for a pickle or a file."""
-        state = {"weight": self.weight, "floor": self.floor}
+        state = {"weight": self.weight, "first_weight": self.first_weight, "floor": self.floor}
         if running := self.running:
             state |= {"centres": running.centres, "sums": running.sums, "squares": running.squares}
         return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        stream = cls(state["weight"], state["floor"]) if state else cls()
+        stream = cls(state["weight"], state["first_weight"], state["floor"]) if state else cls()
         if "sums" in state:
             stream.running = Statistics(state["centres"], state["sums"], state["squares"], 0.0)
         return stream
@@ -59,10 +60,7 @@ class Stream:
             or (running.sums.shape != fresh.sums.shape)
         ):
             running = maximize.implied_statistics(*parameters[:3])
-        multiple = self.weight / (
-            _ROWS_FOR_EACH * (1 + maximize.n_parameters(*parameters.means.shape))
-        )
-        multiple = min(max(multiple, _LEAST_MULTIPLE), _MOST_MULTIPLE)
+        multiple = min(_LEAST_MULTIPLE * (self.weight / self.first_weight) ** 0.5, _MOST_MULTIPLE)
         kept = (self.weight / (self.weight + weight)) ** multiple
         if np.frexp(self.weight + weight)[1] > np.frexp(self.weight)[1]:  # At each doubling.
             maximize = maximize.thorough()

@@ -41,7 +41,7 @@ class Floor:
         found = np.empty(len(covariances), np.int64)
         if count := _kernels.find_below_floor(covariances, self.variances, self.relative, found):
             d = len(self.variances)
-            groups = found[:count, None] if d >= 48 else [found[:count]]
+            groups = list(found[:count, None]) if d >= 48 else [found[:count]]
             with serial_blas(d):
                 for _ in ordered_map(lambda group: self._clip(covariances, group), groups):
                     pass

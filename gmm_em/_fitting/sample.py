@@ -34,9 +34,10 @@ class Sample:
         centre = ordered[n // 2]
         with np.errstate(over="ignore"):  # EM will report it.
             spread = (np.clip(ordered, ordered[cut], ordered[n - 1 - cut]) - centre).std(axis=0)
-        if not spread.all():  # Nearly or wholly constant.
+        noise = 2e-15 * np.abs(centre)
+        if (is_flat := spread <= noise).any():  # Nearly or wholly constant.
             ranges = ordered[-1] - ordered[0]
-            spread = np.where(spread > 0, spread, np.where(ranges > 0, ranges / 8, 1.0))
+            spread[is_flat] = np.where(ranges > noise, ranges / 8, np.inf)[is_flat]
         return centre, spread
 
     def standardise(self, rows: Array) -> Array:
@@ -69,12 +70,14 @@ class Sample:
                 found.append(column == column[order[firsts[shares.argmax()]]])
         return found
 
-    def class_means(self, points: Array) -> Array:
-        """The mean of the points of each component that has labelled rows."""
+    @cached_property
+    def classes(self) -> Array:
+        """The components that have labelled rows."""
         labels = self.block.labels
-        if labels is None:
-            return points[:0]
-        means = [points[labels == k].mean(axis=0) for k in np.unique(labels[labels >= 0])]
+        return np.empty(0, np.int64) if labels is None else np.unique(labels[labels >= 0])
+
+    def class_means(self, points: Array) -> Array:
+        means = [points[self.block.labels == k].mean(axis=0) for k in self.classes]
         return np.reshape(means, (-1, points.shape[1]))
 
 

@@ -20,7 +20,7 @@ from gmm_em._parameters import Parameters
 from gmm_em._records import Array, FitError
 from gmm_em._shapes import SPHERICAL
 
-_REPAIRS = 3
+_REPAIRS = 5
 
 
 class Effort(NamedTuple):
@@ -130,9 +130,9 @@ class Search:
             yield np.where(ties[index], self.n_components - 1, owners)
 
     def _view(self, index: int) -> Array:
-        points, spread = self.sample.standardised, self.sample.units[1]
+        points, spread = self.sample.standardised, np.nan_to_num(self.sample.units[1], posinf=0)
         if self.shape is SPHERICAL and index % 4 != 3:  # This model does depend on units.
-            return points * (spread / spread.max()).astype(np.float32)
+            return points * (spread / (spread.max() or 1)).astype(np.float32)
         if index % 4 == 1 and points.shape[1] < len(points) / 4:
             return self.sample.whitened
         if index % 4 >= 2:
@@ -172,12 +172,17 @@ class Search:
 
     def _sound_winner(self, ranking: list[Trial]) -> Trial:
         """Run the leader to its end, where it may yet collapse; then others get their turn."""
-        for _ in range(1 + _REPAIRS):
+        n_repairs = 0
+        for _ in range(4 * _REPAIRS):
             if ranking[0].is_sound:
                 ranking[0] = self._finished(ranking[0])
                 if ranking[0].is_sound:
                     return ranking[0]
-            self._move(ranking)
+            elif n_repairs == _REPAIRS:
+                break
+            else:
+                n_repairs += 1
+                self._move(ranking)
             ranking.sort(key=lambda trial: trial.merit, reverse=True)
         best = self._finished(ranking[0])
         if best.error:

@@ -115,8 +115,8 @@ class Starter:
             return start
         from scipy.optimize import linear_sum_assignment
 
-        sample, labels = self.sample, self.sample.block.labels
-        known, centres = np.unique(labels[labels >= 0]), sample.class_means(sample.filled)
+        sample = self.sample
+        known, centres = sample.classes, sample.class_means(sample.filled)
         gaps = sample.standardise(centres)[:, None] - sample.standardise(start.means)
         replaced = linear_sum_assignment(np.square(gaps).sum(axis=2))[1]
         means = np.empty_like(start.means)
@@ -223,8 +223,6 @@ def matched_to_given(found: Parameters, given: Given, shape: Shape, sample: Samp
             "gi,fi->gf", *(a.reshape(n_components, -1) for a in (precisions, scatter))
         )
         misfit += traces / 2 - np.outer(offsets - np.log(found.weights), found.weights)
-    if (labels := sample.block.labels) is not None:  # Those components keep their numbers.
-        known = np.unique(labels[labels >= 0])
-        misfit[known] = np.inf
-        misfit[known, known] = 0
+    misfit[sample.classes] = np.inf  # Those keep their numbers.
+    misfit[sample.classes, sample.classes] = 0
     return given.over(found.take(linear_sum_assignment(misfit)[1], shape))

@@ -7,6 +7,7 @@ from functools import partial
 
 from gmm_em import _passes
 from gmm_em._arrays import namespace
+from gmm_em._fitting.acceleration import least_gain
 from gmm_em._fitting.loop import Step, iterate
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._fitting.regularisers import Ridge
@@ -55,10 +56,11 @@ class NearOptimum:
     """Stop when little is left to gain, which a small step alone does not show."""
 
     margin: float
+    is_warm: bool = False  # A warm start may get only one step in which to show it.
 
     def __call__(self, history: list[float], step: Step) -> bool:
         if len(history) < 2:
-            return False
+            return self.is_warm and least_gain(step.before, step.after) < 1e-3 * self.margin
         gain = abs(history[-1] - history[-2])
         is_slowing = len(history) > 2 and gain <= abs(history[-2] - history[-3])
         if gain < 1e-13 or (is_slowing and gain < 1e-3 * self.margin):
@@ -87,6 +89,7 @@ class Run:
         # A ridge can truly lower the likelihood on the way to its fixed point.
         self.rounding = 1e-7 if isinstance(maximize.regularise, Ridge) else math.inf
         self.history = history or []
+        self.first_fall = 1e-9  # Beyond that, the start just did not meet the constraints.
         self.converged = False
         self.step: Step = None  # type: ignore[assignment]
 
@@ -96,8 +99,7 @@ class Run:
             step = next(self.steps)
             is_repeat = step is self.step
             fall = self.history[-1] - step.log_likelihood if self.step else 0.0
-            # A start need not meet the constraints, so its first step may fall a long way.
-            limit = self.rounding if len(self.history) > 1 else 1e-9
+            limit = self.rounding if len(self.history) > 1 else self.first_fall
             if 0 < fall < limit and isinstance(rule, NearOptimum):  # The top has been reached.
                 step, self.converged = self.step._replace(after=self.step.before), True
             self.step = step

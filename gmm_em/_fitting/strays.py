@@ -66,7 +66,8 @@ def _gathering_places(
 ) -> list[Array]:
     """Rows at which a copy of the parent would explain other strays; the neediest first."""
     factors = parameters.take([parent], shape).factors
-    shortfalls, found = limit - scores, []
+    shortfalls = limit - scores
+    found: list[tuple[float, Array]] = []
     while shortfalls.any() and len(found) < _MOST_GROUPS:
         place = rows[shortfalls.argmax()]
         distances = _passes.evaluate(factors._replace(means=place[None]), DISTANCES, Block(rows))

@@ -14,6 +14,7 @@ from gmm_em._records import Array, Block
 from gmm_em._sources import NO_WEIGHT, Source
 
 _FLOOR_ROWS = 2048
+_ROUNDING = 6  # A column whose range is this few units in the last place is constant.
 _FLOOR_SHARE = 1e-6  # Of a column's squared scale.
 
 
@@ -52,7 +53,8 @@ class Survey:
             variances = np.array([_column_floor(column, weights, resolution) for column in rows.T])
             if (is_flat := variances == 0).any():  # In the sample; it may have missed something.
                 low, high = self.source.reduce(_Range.of, cost=self.source.n_features).ends
-                scales = np.where(high > low, high - low, np.where(high != 0, high, 1.0))
+                varies = high - low > _ROUNDING * resolution * np.abs(high)
+                scales = np.where(varies, high - low, np.where(high != 0, high, 1.0))
                 variances[is_flat] = _FLOOR_SHARE * scales[is_flat] ** 2
         variances = np.clip(variances, 1e-300, 1e300)
         return Floor(variances, relative_floor(self.source.dtype, len(variances)))
@@ -64,7 +66,7 @@ def _column_floor(column: Array, weights: Array | None, resolution: float) -> fl
     values = column[order]
     steps = values[1:] - values[:-1]
     firsts = np.flatnonzero(steps > 2 * resolution * np.abs(values[1:])) + 1
-    if len(firsts) == 0:
+    if len(firsts) == 0 or values[-1] - values[0] <= _ROUNDING * resolution * abs(values[-1]):
         return 0.0
     firsts = np.concatenate([[0], firsts])
     levels, n_levels = values[firsts], len(firsts)
@@ -78,21 +80,27 @@ def _column_floor(column: Array, weights: Array | None, resolution: float) -> fl
         counts = np.add.reduceat(
             np.ones(len(values)) if weights is None else weights[order], firsts
         )
-        # A few levels are categories, unless they thin out as rounded measurements do.
-        if n_levels >= 10 or min(counts[0], counts[-1]) < counts.max() / 4:
-            floor = max(floor, _grid_step(levels) ** 2 / 4)
+        floor = max(floor, _rounding_step(levels, counts) ** 2 / 4)
     return floor
 
 
-def _grid_step(levels: Array) -> float:
-    """The spacing of a grid on which most of the levels lie, or 0."""
-    gaps = np.sort(levels[1:] - levels[:-1])
-    for step in gaps[len(gaps) // 2], gaps[len(gaps) // 5], gaps[0]:
+def _rounding_step(levels: Array, counts: Array) -> float:
+    """The step to which a column was rounded, or 0."""
+    # A few levels are categories, unless they thin out as rounded measurements do.
+    if len(levels) < 10 and min(counts[0], counts[-1]) >= counts.max() / 4:
+        return 0.0
+    is_common = counts > counts.max() / 50  # A few stray values must not hide the grid.
+    if 3 <= is_common.sum() < len(levels) and counts[is_common].sum() > 0.9 * counts.sum():
+        levels = levels[is_common]
+    gaps = levels[1:] - levels[:-1]
+    ordered = np.sort(gaps)
+    for step in ordered[len(gaps) // 2], ordered[len(gaps) // 5], ordered[0]:
         multiples = gaps / step
-        nearest = np.maximum(multiples.round(), 1)
-        if np.count_nonzero(np.abs(multiples - nearest) < 0.08) >= 0.75 * len(gaps):
+        if np.mean(np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.08) >= 0.75:
             return step
-    return 0.0
+    # After a logarithm or a root the grid is still even, though only locally.
+    is_locally_even = np.mean(np.abs(np.log(gaps[1:] / gaps[:-1])) < 0.25) >= 0.75
+    return ordered[len(gaps) // 2] if is_locally_even and len(gaps) > 4 else 0.0
 
 
 def _observed_columns(block: Block) -> Array:

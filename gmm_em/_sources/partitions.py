@@ -42,7 +42,7 @@ class DaskSource(Source):
         heights = self.heights
         if np.isnan(heights).any():
             heights = dask.compute(*map(dask.delayed(len), self.tables))
-        return [0, *accumulate(heights)]
+        return [0, *accumulate(map(int, heights))]
 
     def reduce(self, function: Callable[[Block], Result], cost: float) -> Result:
         if self.starts[-1] == 0:

@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from gmm_em._arrays import as_float64, is_foreign, namespace, to_device
 from gmm_em._records import Array, Block
 
+_NOT_A_TIME = -(2.0**63)
 _DLPACK_HOST = (1, 3)  # Ordinary and pinned memory.
 
 
@@ -59,18 +60,29 @@ def _as_rows(table: Any, min_rows: int) -> Array:
         if not namespace(table).isdtype(table.dtype, ("bool", "integral", "real floating")):
             raise ValueError(f"X must hold real numbers, got {table.dtype}.")
         return table
+    if isinstance(table, list) and table and np.ma.isMaskedArray(table[0]):
+        table = np.ma.stack(table)
     if np.ma.isMaskedArray(table) and table.dtype.kind in "biuf":
         table = np.where(np.ma.getmaskarray(table), float_type(table.dtype)(np.nan), table.data)
     is_numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
     if is_numeric and table.ndim == 2 and len(table) >= min_rows and table.shape[1] > 0:
         return np.asarray(table)
-    return check_array(
+    dtypes = (
+        table.dtypes
+        if hasattr(table, "iloc") and table.ndim == 2
+        else [getattr(table, "dtype", None)]
+    )
+    kinds = {getattr(dtype, "kind", "") for dtype in dtypes}
+    if "O" in kinds and hasattr(table, "iloc"):  # NumPy cannot convert pandas' NA.
+        table = table.to_numpy(object, na_value=np.nan)
+    rows = check_array(
         table,
         dtype=[np.float64, np.float32],
         ensure_all_finite=False,
         ensure_min_samples=min_rows,
         input_name="X",
     )
+    return np.where(rows == _NOT_A_TIME, np.nan, rows) if kinds & {"m", "M"} else rows
 
 
 def _as_column(values: Any, name: str, rows: Array) -> Array:
@@ -80,7 +92,9 @@ def _as_column(values: Any, name: str, rows: Array) -> Array:
             values = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold numbers: {error}") from None
-        values = np.full(n, values) if values.ndim == 0 else np.require(values, None, "CAE")
+        values = (
+            np.full(n, values) if values.ndim == 0 else np.require(values, None, ("C", "A", "E"))
+        )
         values = to_device(values, rows)
     elif type(values) is not type(rows) or values.device != rows.device:
         raise ValueError(f"{name} is on {values.device}, but X is on {rows.device}.")
