@@ -101,7 +101,7 @@ def compare(name, kind, X, k, path, arguments, product_rate):
     if ours is None:
         sys.exit(f"Our fit failed on {name}.")
     times, failed = ({"scikit-learn": theirs["seconds"]}, []) if theirs else ({}, ["scikit-learn"])
-    for peer in PEERS if arguments.peers else ():
+    for peer in () if arguments.peers is None else arguments.peers or PEERS:
         if available(peer, kind, X.dtype.name):
             if found := run_apart(peer, path, arguments.time_cap):
                 times[peer] = found["seconds"]
@@ -137,7 +137,7 @@ def draw_chart(speed_ups, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["listed"])
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="all of them if none is named")
     parser.add_argument("--time-cap", type=float, default=40, help="seconds for each peer")
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
     parser.add_argument("--chart", help="where to draw the first part")
