@@ -27,6 +27,8 @@ def thread_count() -> int:
 
     OMP_NUM_THREADS, threadpoolctl and joblib's workers all act through those limits.
     """
+    if (serial := _serial_blas.get(os.getpid())) and serial.inside:  # That limit is our own.
+        return serial.n_threads
     return min([_cpu_count(), *(pool.num_threads for pool in _controller().lib_controllers)])
 
 
@@ -58,11 +60,13 @@ class _SerialBlas:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.inside = 0
+        self.n_threads = 1
         self.limit: Any = None
 
     def __enter__(self) -> None:
         with self.lock:
             if self.inside == 0:
+                self.n_threads = thread_count()
                 self.limit = _controller().limit(limits=1, user_api="blas")
             self.inside += 1
 

@@ -1,6 +1,7 @@
 """Both estimators as scikit-learn's tools see them."""
 
 import pickle
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
@@ -19,16 +20,9 @@ from support import MODELS, assert_recovers, assert_same_model, blobs, from_fixe
 from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
 
 
-def expected_failures(estimator):
-    if isinstance(estimator, EMGaussianMixtureIC):
-        return {"check_sample_weight_equivalence_on_dense_data": "the search's draws differ"}
-    return {}
-
-
 @pytest.mark.filterwarnings("ignore:No sound fit")
 @parametrize_with_checks(
     [*(EMGaussianMixture(covariance_type=kind) for kind in MODELS), EMGaussianMixtureIC((1, 2))],
-    expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -78,8 +72,6 @@ def test_a_pickle_holds_only_plain_values_and_arrays(X):
         def find_class(self, module, name):
             assert module.startswith("numpy") or (module, name) == ("gmm_em", "EMGaussianMixture")
             return super().find_class(module, name)
-
-    from io import BytesIO
 
     model = EMGaussianMixture(3).fit(X).partial_fit(X)
     assert_same_model(Strict(BytesIO(pickle.dumps(model))).load(), model, 0)

@@ -68,6 +68,14 @@ def test_the_pass_runs_on_the_threads_that_are_allowed(monkeypatch):
     assert not any(thread.is_alive() for thread in seen - {threading.main_thread()})
 
 
+def test_holding_blas_to_one_thread_does_not_hold_ours():
+    expected = _threads.thread_count()
+    with _threads.serial_blas():
+        assert _threads.thread_count() == expected
+    with threadpool_limits(1), _threads.serial_blas():
+        assert _threads.thread_count() == 1
+
+
 def test_workers_do_not_oversubscribe():
     counts = Parallel(n_jobs=-1)(delayed(_threads.thread_count)() for _ in range(4))
     assert set(counts) == {1}

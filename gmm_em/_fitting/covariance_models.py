@@ -13,6 +13,7 @@ from gmm_em._threads import serial_blas
 
 Regulariser = Callable[[Array], Array]
 
+_NO_MATRICES = np.empty((0, 0, 0))
 _TURNS_PER_STEP = 5  # Enough within EM, whose next M-step carries on from there.
 _TURNS_FROM_COLD = 2000
 
@@ -139,8 +140,8 @@ class Constrained(CovarianceModel):
         weights: Array,
         spreads: Array,
         n_turns: int = 0,
-        rotated: Array = np.empty((0, 0, 0)),  # noqa: B008
-        axes: Array = np.empty((0, 0, 0)),  # noqa: B008
+        rotated: Array = _NO_MATRICES,
+        axes: Array = _NO_MATRICES,
     ) -> tuple[float, Array, Array]:
         variances = np.empty(spreads.shape)
         equal = self.volume == "E", self.form == "E"

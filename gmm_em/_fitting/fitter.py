@@ -73,7 +73,7 @@ class Fitter:
         regularise = survey.floor if plan.reg_covar is None else Ridge(plan.reg_covar)
         self.maximize = Maximizer(plan.model, regularise, plan.fixed)
 
-        is_given = plan.resume is not None or plan.given.count == 3
+        is_given = plan.resume is not None or plan.given.n_given == 3
         self.is_searched = plan.init is None and not is_given and plan.given.means is None
         #: With explicit values only the likelihood counts, as in GaussianMixture.
         self.is_guarded = is_guarded or plan.reg_covar is None or self.is_searched
@@ -123,14 +123,14 @@ class Fitter:
         plan, maximize = self.plan, self.maximize
         if plan.resume:
             start = plan.fixed.over(plan.resume[0])
-        elif plan.given.count == 3:
+        elif plan.given.n_given == 3:
             start = Parameters.of(*plan.given)
         elif by_search:
             free = replace(maximize, fixed=Given())
             search = Search(self.survey, free, plan.n_components, self._rng)
             start = search.best_start(plan.effort, plan.hints)
             maximize = replace(search.maximize, fixed=plan.fixed)
-            if plan.given.count:
+            if plan.given.n_given:
                 start = matched_to_given(start, plan.given, plan.model.shape, search.sample)
         elif plan.init is None:
             start = self._starter.around_given_means()
@@ -144,7 +144,7 @@ class Fitter:
         run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier])
         fit.history, fit.trouble = [], ""
         rule = stopping_rule(plan.stop_on, plan.tol, plan.effort.is_rough, self.source)
-        if self.is_searched and not plan.given.count:
+        if self.is_searched and not plan.given.n_given:
             run.first_fall = run.rounding
         if plan.resume and isinstance(rule, NearOptimum):
             rule = NearOptimum(rule.margin, is_warm=True)
@@ -159,7 +159,7 @@ class Fitter:
 
     def in_order(self, parameters: Parameters) -> Parameters:
         """Sorted by their means, unless the user has a say in the components' order."""
-        if not self.is_searched or self.plan.given.count or self.source.census.n_labelled:
+        if not self.is_searched or self.plan.given.n_given or self.source.census.n_labelled:
             return parameters
         # Means that differ by rounding alone tie, and the next column decides.
         means = parameters.means

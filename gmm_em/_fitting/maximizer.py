@@ -19,12 +19,12 @@ class Given(NamedTuple):
     covariances: Array | None = None
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def n_given(self) -> int:
         return sum(values is not None for values in self)
 
     def over(self, parameters: Parameters) -> Parameters:
         """The parameters with the given ones put in their place."""
-        if self.count == 0:
+        if self.n_given == 0:
             return parameters
         pairs = zip(self, parameters[:3], strict=True)
         return Parameters.of(*(found if given is None else given for given, found in pairs))

@@ -31,7 +31,7 @@ def split(
         if len(own := np.flatnonzero(owners == k)) < 2:
             continue
         weights, rows = sample.weights[own], sample.filled[own]
-        sides, _ = k_means(view[own], weights, view[:0], rng.random((2, 4)), 5)
+        sides = k_means(view[own], weights, view[:0], rng.random((2, 4)), 5)
         left, right = weights * (sides == 0), weights * sides
         if right.any() and left.any():
             means[k] = rows[0] + np.einsum("i,ij", left, rows - rows[0]) / left.sum()

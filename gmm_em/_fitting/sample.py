@@ -89,12 +89,10 @@ def fill_gaps(rows: Array) -> Array:
     return np.where(is_gap, means.astype(rows.dtype), rows)
 
 
-def k_means(
-    points: Array, weights: Array, given: Array, draws: Array, n_rounds: int
-) -> tuple[Array, float]:
-    """Each point's cluster, and the inertia, from the given centres and one for each draw."""
+def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds: int) -> Array:
+    """Each point's cluster, from the given centres and one for each draw."""
     centres = np.zeros((len(given) + len(draws), points.shape[1]))
     centres[: len(given)] = given
     owners = np.empty(len(points))
-    inertia = _kernels.k_means(points, weights, draws, n_rounds, centres, owners)
-    return owners.astype(np.int64), inertia
+    _kernels.k_means(points, weights, draws, n_rounds, centres, owners)
+    return owners.astype(np.int64)

@@ -113,7 +113,7 @@ class Search:
             points = self._view(index)
             known = sample.class_means(points)
             draws = self.rng.random((self.n_components - len(known), 4))
-            owners, _ = k_means(points, sample.weights, known, draws, 12)
+            owners = k_means(points, sample.weights, known, draws, 12)
             sizes = np.bincount(owners, minlength=self.n_components)
             signature = sizes[owners].tobytes() + (owners[1:] == owners[:-1]).tobytes()
             if signature not in seen:
@@ -126,7 +126,7 @@ class Search:
         for index in self.rng.permutation(len(ties))[:count]:
             draws = self.rng.random((self.n_components - 1, 4))
             points = sample.standardised
-            owners, _ = k_means(points, sample.weights * ~ties[index], points[:0], draws, 12)
+            owners = k_means(points, sample.weights * ~ties[index], points[:0], draws, 12)
             yield np.where(ties[index], self.n_components - 1, owners)
 
     def _view(self, index: int) -> Array:

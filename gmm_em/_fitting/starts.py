@@ -184,7 +184,7 @@ class Starter:
         even = np.full(self.n_components, 1 / self.n_components)
         if covariances is None:
             centres = sample.standardise(means)
-            owners, _ = k_means(sample.standardised, sample.weights, centres, np.empty((0, 4)), 1)
+            owners = k_means(sample.standardised, sample.weights, centres, np.empty((0, 4)), 1)
             if (labels := sample.block.labels) is not None:
                 owners = np.where(labels >= 0, labels, owners)
             shares = np.eye(self.n_components)[owners]

@@ -45,8 +45,8 @@ def claim(table: Array, line: int, k: int, commit: bool, notes: Array) -> float:
 @kernel(reads(2, layout="A"), reads(1), reads(2), types.intp, writes(2), writes(1))
 def k_means(
     points: Array, weights: Array, draws: Array, n_rounds: int, centres: Array, owners: Array
-) -> float:
-    """Seed the last centres by greedy k-means++, run Lloyd's rounds, and return the inertia.
+) -> None:
+    """Seed the last centres by greedy k-means++, run Lloyd's rounds, and write the owners.
 
     ``draws`` holds four uniform numbers for each centre to be seeded; the others are given.
     """
@@ -105,4 +105,3 @@ def k_means(
             put(sums, (k, d), 0.0)
     for i in range(n):
         put(owners, (i,), at(notes, (_OWNER, i)))
-    return inertia

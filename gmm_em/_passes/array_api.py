@@ -23,9 +23,7 @@ from gmm_em._records import (
     Statistics,
 )
 
-_CHUNK_CELLS = (
-    2**24
-)  # 128 MB for each temporary: enough to fill a GPU for far longer than a launch.
+_CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
 _COMPACT = 1e5  # Squared distances up to this leave eleven digits when they cancel.
 
 
@@ -151,6 +149,8 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
             lines = xp.log(xp.max(shares, axis=1, keepdims=True))
         elif wanted in (SCORES, PROBABILITIES):
             lines = scores if wanted == SCORES else shares
+        else:  # An expanded distance of zero may round to less.
+            lines = xp.where(lines < 0, 0.0, lines)
         first = chunk.start - block.start
         out[first : first + lines.shape[0], :] = lines
     return out, float(log_likelihood)

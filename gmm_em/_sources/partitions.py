@@ -94,8 +94,8 @@ class DaskSource(Source):
 
 
 def _partitions(collection: Any) -> list[Any]:
-    return list(np.ravel(collection.to_delayed()) if hasattr(collection, "chunks") else
-                collection.to_delayed())  # fmt: skip
+    parts = collection.to_delayed()
+    return list(parts.flat) if isinstance(parts, np.ndarray) else parts
 
 
 def _reduce_partition(
