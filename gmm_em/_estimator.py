@@ -25,6 +25,7 @@ from gmm_em._fitting.survey import Survey
 from gmm_em._mixture import Mixture
 from gmm_em._records import BEST, Array
 from gmm_em._sources import ArraySource, Batches, BatchSource, Source, open_source
+from gmm_em._threads import shared_helpers
 
 
 class FitStep(NamedTuple):
@@ -254,7 +255,7 @@ class EMGaussianMixture(FittedMixture):
         super().__setstate__(_storage.upgraded(state))
 
     def _fit(self, source: Source, header: Any) -> Self:
-        with self._fitter(source, header) as fitter:
+        with shared_helpers(), self._fitter(source, header) as fitter:
             self._adopt(fitter.best(), fitter)
         return self
 

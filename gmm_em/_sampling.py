@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gmm_em._records import Array
-from gmm_em._threads import ordered_map, serial_blas
+from gmm_em._threads import for_each, serial_blas
 
 _BLOCK_CELLS = 2**17
 
@@ -50,8 +50,7 @@ def draw(
 
     with serial_blas(d if n < 1000 else np.inf):
         roots = np.sqrt(covariances) if covariances.ndim == 2 else _roots(covariances)
-        for _ in ordered_map(fill, range(0, n, height)):
-            pass
+        for_each(fill, range(0, n, height))
     return rows, labels
 
 

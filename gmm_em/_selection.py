@@ -22,6 +22,7 @@ from gmm_em._records import Array
 from gmm_em._sampling import seed_from
 from gmm_em._scoring import CRITERIA, require_counts
 from gmm_em._sources import open_source
+from gmm_em._threads import shared_helpers
 
 
 class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
@@ -86,7 +87,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
     ) -> Self:
         """Fit every candidate. The arguments are those of `EMGaussianMixture.fit`."""
         source, header = open_source(X, sample_weight, labels, min_rows=2)
-        with rolled_back_on_failure(self):
+        with shared_helpers(), rolled_back_on_failure(self):
             validate_data(self, header, skip_check_array=True)
             criterion = Arguments(self).option("criterion", CRITERIA)
             template = self._template()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -64,8 +65,38 @@ def test_the_pass_runs_on_the_threads_that_are_allowed(monkeypatch):
     assert seen == {threading.main_thread()}
     monkeypatch.setattr(_threads, "thread_count", lambda: 2)
     from_fixed_start("full", max_iter=1).fit(X)
-    assert len(seen) == 3
+    assert len(seen) == 2
     assert not any(thread.is_alive() for thread in seen - {threading.main_thread()})
+
+
+def test_results_are_added_in_order_and_few_are_held(monkeypatch):
+    monkeypatch.setattr(_threads, "thread_count", lambda: 3)
+    begun, begun_by_then = [], []
+
+    def slow_at_first(item):
+        begun.append(item)
+        if item == 0:
+            time.sleep(0.2)
+            begun_by_then.extend(begun)
+        return [item]
+
+    assert _threads.ordered_sum(slow_at_first, range(100)) == list(range(100))
+    assert len(begun_by_then) <= 7
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_a_failure_on_any_thread_stops_the_rest(failing, monkeypatch):
+    monkeypatch.setattr(_threads, "thread_count", lambda: 3)
+    begun = []
+
+    def fail_once(item):
+        begun.append(item)
+        time.sleep(0.05 if item == failing else 0.001)
+        return 1 / (item - failing)
+
+    with pytest.raises(ZeroDivisionError):
+        _threads.ordered_sum(fail_once, range(100))
+    assert len(begun) < 20
 
 
 def test_holding_blas_to_one_thread_does_not_hold_ours():

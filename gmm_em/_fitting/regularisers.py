@@ -7,7 +7,7 @@ import numpy as np
 
 from gmm_em import _kernels
 from gmm_em._records import Array, diagonals
-from gmm_em._threads import ordered_map, serial_blas
+from gmm_em._threads import for_each, serial_blas
 
 
 @dataclass
@@ -43,8 +43,7 @@ class Floor:
             d = len(self.variances)
             groups = list(found[:count, None]) if d >= 48 else [found[:count]]
             with serial_blas(d):
-                for _ in ordered_map(lambda group: self._clip(covariances, group), groups):
-                    pass
+                for_each(lambda group: self._clip(covariances, group), groups)
         return covariances
 
     def _clip(self, covariances: Array, group: Array) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -12,7 +12,7 @@ from gmm_em._arrays import namespace
 from gmm_em._records import Array, Block
 from gmm_em._sources.base import Result, Source
 from gmm_em._sources.tables import float_type
-from gmm_em._threads import ordered_map
+from gmm_em._threads import ordered_sum
 
 # Times are in nanoseconds.
 _SHORTEST_BLOCK = 4e5  # Pays for a thread.
@@ -38,7 +38,7 @@ class ArraySource(Source):
         height = self._height(cost, self.n_features)
         if height >= n:
             return function(self.block)
-        return reduce(operator.add, self._run(function, height))
+        return self._sum(function, height)
 
     def map(
         self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
@@ -51,13 +51,13 @@ class ArraySource(Source):
             return xp.astype(function(self.block), dtype, copy=False)
         out = xp.empty((n, *line), dtype=dtype, device=rows.device)
 
-        def fill(block: Block) -> None:
+        def fill(block: Block) -> int:
             first = block.start - self.block.start
             lines = xp.astype(function(block), dtype, copy=False)
             out[first : first + lines.shape[0], ...] = lines
+            return lines.shape[0]
 
-        for _ in self._run(fill, height):
-            pass
+        self._sum(fill, height)
         return out
 
     def _height(self, cost: float, width: int) -> int:
@@ -73,9 +73,12 @@ class ArraySource(Source):
         n_blocks = 2 ** round(math.log2(max(n_blocks, 1))) if n_blocks < 32 else n_blocks
         return math.ceil(n / n_blocks / 16) * 16
 
-    def _run(self, function: Callable[[Block], Result], height: int) -> Iterator[Result]:
+    def _sum(self, function: Callable[[Block], Result], height: int) -> Result:
         n = self.block.rows.shape[0]
-        return (ordered_map if self.threaded and self.is_on_host else map)(
-            lambda first: function(self.block.take(slice(first, min(first + height, n)))),
-            range(0, n, height),
-        )
+
+        def run(first: int) -> Result:
+            return function(self.block.take(slice(first, min(first + height, n))))
+
+        if self.threaded and self.is_on_host:
+            return ordered_sum(run, range(0, n, height))
+        return reduce(operator.add, map(run, range(0, n, height)))
