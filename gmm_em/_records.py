@@ -25,6 +25,9 @@ MOMENTS = 7
 NEGLIGIBLE = -36.0  # Lost in any sum that holds a whole row.
 UNDERFLOW = -707.0
 
+MOST_MAGNIFIED = 1e4  # Rounding errors this many times larger leave twelve digits.
+NO_FLOOR = np.zeros(1)
+
 
 class FitError(ValueError):
     """This start cannot be carried on, though another might be."""
@@ -72,18 +75,24 @@ class Factors(NamedTuple):
         return len(self.whiteners) < len(self.means)
 
     @property
+    def origin(self) -> Array:
+        """The mean, (1, d), of the component with the highest peak, which most needs its digits."""
+        return self.means[self.offsets.argmax(), None]
+
+    @property
     def centres(self) -> Array:
         """Where to take sums: about each mean, or about one origin if that saves work.
 
-        Diagonal components share an origin only if few digits can cancel.
+        Components with their own covariances share an origin only if few digits can cancel.
         """
-        is_diagonal = self.whiteners.ndim == 2
-        if not (self.means.shape[1] >= 8 if is_diagonal else self.is_shared):
+        n_components, d = self.means.shape
+        if self.is_shared:
+            return self.origin
+        if n_components == 1 or (self.whiteners.ndim == 3 and d > min(4 * n_components, 24)):
             return self.means
-        origin = self.means[self.offsets.argmax(), None]
-        if is_diagonal and not np.abs((self.means - origin) * self.whiteners).max() < 100:
-            return self.means
-        return origin
+        origin = self.origin
+        magnification = _kernels.magnification(origin, self.means, stacked(self.whiteners))
+        return origin if magnification < MOST_MAGNIFIED else self.means
 
     @property
     def cost(self) -> float:
@@ -97,7 +106,8 @@ class Statistics:
     """Responsibility-weighted sums over rows, taken about centres near the means.
 
     Centring keeps the digits of offset data. Statistics about the same centres merge by
-    addition, which is all that threads, batches and partitions need.
+    addition, which is all that threads, batches and partitions need. Until they are centred,
+    only the lower triangles of dense squares count.
     """
 
     centres: Array  # (K, d), or (1, d) for all
@@ -128,14 +138,17 @@ class Statistics:
         """The same rows, summed about other centres."""
         return self if np.array_equal(centres, self.centres) else self._moved(centres, False)
 
-    def centred(self, if_empty: Array) -> "Statistics":
-        """About the means, so that ``squares`` is the scatter."""
-        return self._moved(if_empty, True)
+    def centred(self, if_empty: Array, least: Array = NO_FLOOR) -> "Statistics":
+        """About the means, so that ``squares`` is the scatter.
 
-    def _moved(self, centres: Array, to_means: bool) -> "Statistics":
+        Digits lost far below the ``least`` variances, (d,) or (1,), do not count as lost.
+        """
+        return self._moved(if_empty, True, least)
+
+    def _moved(self, centres: Array, to_means: bool, least: Array = NO_FLOOR) -> "Statistics":
         centres, sums, squares = centres.copy(), self.sums.copy(), self.squares.copy()
         is_accurate = _kernels.move_centres(
-            self.sums, self.centres, stacked(self.squares), to_means, centres, sums,
+            self.sums, self.centres, stacked(self.squares), to_means, least, centres, sums,
             stacked(squares),
         )  # fmt: skip
         return Statistics(centres, sums, squares, self.log_likelihood, is_accurate)

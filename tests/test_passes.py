@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CLASSIC, assert_close, random_mixture, with_gaps
 
-from gmm_em import Mixture, _records
+from gmm_em import Mixture, _kernels, _passes, _records
 from gmm_em._arrays import to_host
+from gmm_em._fitting.loop import expect
 from gmm_em._passes import array_api, compiled
 from gmm_em._records import Block
+from gmm_em._sources import ArraySource
 
 PASSES = [
     pytest.param(compiled, np.asarray, id="compiled"),
@@ -123,6 +125,82 @@ def test_rows_with_gaps_equal_the_plain_ems(problem, share):
     assert_statistics(compiled.statistics(block, factors, factors.centres), mixture, block)
     completed, _ = compiled.evaluate(Block(block.rows), factors, _records.COMPLETED)
     assert_close(completed, plain_em.imputed(block.rows, mixture), 1e-10)
+
+
+@pytest.fixture
+def screened_rows(monkeypatch):
+    """Counts the rows that go through screening, however short the pass."""
+    counts = []
+    monkeypatch.setattr(compiled, "_SHORTEST_SCREENED", 0)
+    for name in "dense_screened_pass", "diagonal_screened_pass":
+
+        def spy(block, *arguments, kernel=getattr(_kernels, name)):  # noqa: B008
+            counts.append(len(block[0]))
+            return kernel(block, *arguments)
+
+        monkeypatch.setattr(_kernels, name, spy)
+    return counts
+
+
+def far_clusters_and_some_near(kind, d):
+    """Two components overlap, and two differ only in columns that screening does not read."""
+    far = random_mixture(24, d, kind, 0, 30.0)
+    means = far.means.copy()
+    means[1] = means[0] + 0.3
+    means[3, : d // 2] = means[2, : d // 2]
+    return Mixture(far.weights, means, far.covariances, kind)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+@pytest.mark.parametrize("d", [67, 96])
+def test_screening_changes_no_result(kind, d, screened_rows):
+    mixture = far_clusters_and_some_near(kind, d)
+    X, factors = mixture.sample(403, 0)[0], mixture._parameters.factors
+    X[-9:] = (X[-9:] + X[:9]) / 2  # Far from every component.
+    block = Block(X, np.random.default_rng(0).exponential(size=len(X)))
+    for centres in factors.means, factors.centres:
+        assert_statistics(compiled.statistics(block, factors, centres), mixture, block)
+    shares, scores = plain_em.posterior(X, mixture)
+    for wanted, expected in [
+        (_records.SCORES, scores[:, None]),
+        (_records.BEST, shares.argmax(axis=1)[:, None]),
+        (_records.PROBABILITIES, shares),
+    ]:
+        found, _ = compiled.evaluate(Block(np.asfortranarray(X)), factors, wanted)
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-300)
+    assert screened_rows == [len(X)] * 5
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_screening_overlooks_no_bad_cell(kind, screened_rows):
+    mixture = far_clusters_and_some_near(kind, 67)
+    X, factors = mixture.sample(200, 0)[0], mixture._parameters.factors
+    X[150, -1] = np.nan
+    scores = _passes.evaluate(factors, _records.SCORES, Block(X))
+    assert_close(scores, plain_em.posterior(X, mixture)[1], 1e-10)
+    X[150, -1] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        _passes.evaluate(factors, _records.SCORES, Block(X))
+    assert screened_rows == [len(X)] * 2
+
+
+@pytest.mark.parametrize(
+    ("gap", "correlation", "is_shared"), [(5, 0.5, True), (500, 0, False), (0, 1 - 1e-6, False)]
+)
+def test_an_origin_is_shared_only_if_few_digits_cancel(gap, correlation, is_shared):
+    covariances = [np.eye(2), [[1, correlation], [correlation, 1]]]
+    factors = Mixture([0.5, 0.5], [[0, 0], [gap, 0]], covariances)._parameters.factors
+    assert len(factors.centres) == (1 if is_shared else 2)
+
+
+def test_a_covariance_that_turns_thin_far_from_the_origin_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    line = 90 + np.outer(rng.normal(size=300), [1, 1]) + 1e-5 * rng.normal(size=(300, 2))
+    start = Mixture([0.6, 0.4], [[0, 0], [90, 90]], [np.eye(2)] * 2)._parameters.factors
+    assert len(start.centres) == 1
+    found = expect(ArraySource(Block(np.vstack([rng.normal(size=(300, 2)), line]))), start)
+    across = np.array([1, -1])
+    assert across @ found.squares[1] @ across == pytest.approx(300 * np.var(line @ across), 1e-4, 0)
 
 
 @given(problems(), st.floats(0, 1))

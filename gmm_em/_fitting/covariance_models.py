@@ -1,17 +1,15 @@
 """The covariance models: each maps the components' scatter to their covariances."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gmm_em import _kernels
+from gmm_em._fitting.regularisers import Regulariser
 from gmm_em._records import Array
 from gmm_em._shapes import DIAG, FULL, SPHERICAL, TIED, Shape
 from gmm_em._threads import serial_blas
-
-Regulariser = Callable[[Array], Array]
 
 _NO_MATRICES = np.empty((0, 0, 0))
 _TURNS_PER_STEP = 5  # Enough within EM, whose next M-step carries on from there.

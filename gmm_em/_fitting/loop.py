@@ -9,7 +9,7 @@ from gmm_em import _passes
 from gmm_em._fitting.acceleration import Accelerator
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._parameters import Parameters
-from gmm_em._records import NEGLIGIBLE, Factors, FitError, Statistics
+from gmm_em._records import NEGLIGIBLE, NO_FLOOR, Array, Factors, FitError, Statistics
 from gmm_em._sources import Source
 
 
@@ -42,19 +42,22 @@ def iterate(
 
 
 def em_step(source: Source, maximize: Maximizer, parameters: Parameters) -> Step:
-    statistics = expect(source, parameters.factors)
+    statistics = expect(source, parameters.factors, maximize.regularise.variances)
     log_likelihood = statistics.log_likelihood / source.census.weight
     return Step(
         parameters, log_likelihood, statistics, maximize(statistics, parameters.covariances)
     )
 
 
-def expect(source: Source, factors: Factors) -> Statistics:
-    """The E-step: each component's weight, mean and scatter under these factors."""
+def expect(source: Source, factors: Factors, least: Array = NO_FLOOR) -> Statistics:
+    """The E-step: each component's weight, mean and scatter under these factors.
+
+    The scatter need be accurate only down to the ``least`` variances that the M-step allows.
+    """
     centres, cutoff = factors.centres, NEGLIGIBLE
     for _ in range(3):
         block_pass = partial(_passes.statistics, factors, centres, cutoff)
-        statistics = source.reduce(block_pass, factors.cost).centred(if_empty=factors.means)
+        statistics = source.reduce(block_pass, factors.cost).centred(factors.means, least)
         # Two rare cases need the sums again: about centres nearer the means, or with the
         # faint responsibilities that are all that a starved component has.
         starved = 1e-4 * source.census.least_weight

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmm_em._fitting.covariance_models import CovarianceModel, Regulariser
-from gmm_em._fitting.regularisers import Ridge
+from gmm_em._fitting.covariance_models import CovarianceModel
+from gmm_em._fitting.regularisers import Regulariser, Ridge
 from gmm_em._parameters import LEAST_WEIGHT, Parameters
 from gmm_em._records import Array, Statistics, diagonals, stacked
 

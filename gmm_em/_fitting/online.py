@@ -8,7 +8,7 @@ import numpy as np
 from gmm_em._fitting.fitter import Plan
 from gmm_em._fitting.loop import expect
 from gmm_em._fitting.maximizer import Maximizer
-from gmm_em._fitting.regularisers import Floor, Ridge, relative_floor
+from gmm_em._fitting.regularisers import Floor, Regulariser, Ridge, relative_floor
 from gmm_em._parameters import Parameters
 from gmm_em._records import Array, Statistics, diagonals
 from gmm_em._sources import Source
@@ -68,7 +68,7 @@ class Stream:
         self.running, self.weight = blend.centred(parameters.means), self.weight + weight
         return maximize(self.running, parameters.covariances), fresh.log_likelihood / weight
 
-    def _regulariser(self, plan: Plan, parameters: Parameters, dtype: Any) -> Floor | Ridge:
+    def _regulariser(self, plan: Plan, parameters: Parameters, dtype: Any) -> Regulariser:
         if plan.reg_covar is not None:
             return Ridge(plan.reg_covar)
         d = parameters.means.shape[1]

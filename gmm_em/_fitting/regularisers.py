@@ -16,6 +16,9 @@ class Ridge:
 
     amount: float
 
+    def __post_init__(self) -> None:
+        self.variances = np.full(1, self.amount, np.float64)
+
     def __call__(self, covariances: Array) -> Array:
         variances = diagonals(covariances)
         variances += self.amount
@@ -53,6 +56,9 @@ class Floor:
             values, vectors = np.linalg.eigh(low / units / units.mT)
             lifts = units * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
             covariances[group] = low + lifts @ lifts.mT
+
+
+Regulariser = Ridge | Floor
 
 
 def relative_floor(dtype: Any, d: int) -> float:

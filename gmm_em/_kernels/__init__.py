@@ -1,9 +1,10 @@
 """The numba kernels. Each is imported and compiled, or read from disk, when first used.
 
-``_kernels.cholesky(...)`` calls the kernel of that name. Kernels take float64 arrays,
+``_kernels.k_means(...)`` calls the kernel of that name. Kernels take float64 arrays,
 write into arrays that the caller owns and release the GIL.
 """
 
+import gc
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -14,9 +15,14 @@ _MODULES = {
     "diagonal_pass": "fused",
     "dense_pass_with_gaps": "fused",
     "diagonal_pass_with_gaps": "fused",
+    "dense_screened_pass": "fused",
+    "diagonal_screened_pass": "fused",
+    "dense_depth": "screening",
+    "diagonal_depth": "screening",
     "whiten_stack": "matrices",
     "find_below_floor": "matrices",
     "is_lower_triangular": "matrices",
+    "magnification": "matrices",
     "move_centres": "matrices",
     "k_means": "clustering",
     "constrain": "constraints",
@@ -26,6 +32,12 @@ _MODULES = {
 def __getattr__(name: str) -> Callable[..., Any]:
     if name not in _MODULES:
         raise AttributeError(name)
-    kernel = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    globals()[name] = compiled = kernel.compile(name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # Scanning numba's many new objects would add a fifth to the wait.
+    try:
+        kernel = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        globals()[name] = compiled = kernel.compile(name)
+    finally:
+        if was_collecting:
+            gc.enable()
     return compiled

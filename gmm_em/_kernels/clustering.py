@@ -57,7 +57,7 @@ def k_means(
     table, notes = zeros((4, n_panels * LANES), 0.0), zeros((3, n_panels * LANES), 0.0)
     tried, ones = zeros((4, d), 0.0), zeros((4, 1), 0.0)
     sums = zeros((n_centres, d + 1), 0.0)
-    tiles.fill_panels(points, 0, n, panels)
+    tiles.fill_panels(points, 0, n, d, panels)
     for line in range(4):
         put(ones, (line, 0), 1.0)
     for i in range(n):
@@ -76,7 +76,7 @@ def k_means(
                 for j in range(d):
                     value = at(points, (i, j)) if is_seeding else at(centres, (k + line, j))
                     put(tried, (line, j), value)
-            distances.diagonal(panels, n_panels, tried, ones, 0, n_lines, table)
+            distances.diagonal(panels, n_panels, d, tried, ones, 0, n_lines, table)
             best, least = 0, math.inf
             for line in range(n_lines):
                 inertia = claim(table, line, k + line, not is_seeding, notes)

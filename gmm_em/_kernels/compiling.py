@@ -4,31 +4,42 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
 from numba import types
 
+from gmm_em._kernels.pipeline import Pipeline
+
 Function = Callable[..., Any]
+Arrays = tuple[Any, Any, Any]  # A block's rows, weights and labels; or the three of `Factors`.
+Request = tuple[float, int, Any, Any]  # The cutoff, what is wanted, out and squares.
 
 # Blanket fastmath would delete the checks for NaN and infinity.
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
     "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
 }
 
 
-def stage(function: Function) -> Function:
+def stage(function: Function, **options: bool) -> Function:
     """Decorate a function that only other compiled functions call."""
-    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_rewrites=True, _nrt=False)(
+    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, **{"_nrt": False, **options})(
         function
     )
     resolve = dispatcher.get_call_template
     # Or numba would compile it again for each literal argument.
     dispatcher.get_call_template = lambda args, kws: resolve([*map(types.unliteral, args)], kws)
     return dispatcher
+
+
+allocating_stage = partial(stage, _nrt=True)  # Reference counts take time to compile.
+inline_stage = partial(stage, forceinline=True)
 
 
 def reads(ndim: int, dtype: Any = types.float64, layout: str = "C") -> Any:
@@ -55,8 +66,9 @@ class Kernel:
     def compile(self, name: str) -> Function:
         # numba names the cache after the function and overlooks changes to its callees.
         sources = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
-        self.function.__qualname__ = f"{name}_{zlib.crc32(sources):08x}"
-        dispatcher = numba.njit(**_OPTIONS, nogil=True)(self.function)
+        function = FunctionType(self.function.__code__, self.function.__globals__)
+        function.__qualname__ = f"{name}_{zlib.crc32(sources):08x}"
+        dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
         with suppress(RuntimeError):  # No folder is writable: compile in each process.
             dispatcher.enable_caching()
         dispatcher.compile(self.signature)

@@ -1,214 +1,198 @@
-"""The fused pass: distances, responsibilities and sums, a cache-sized tile at a time.
+"""The fused passes: distances, responsibilities and sums, a cache-sized tile at a time.
 
-One function is compiled once for each geometry, with or without missing cells; numba drops
-the branches that do not apply.
+Each returns the rows' log-likelihood, which is not finite if a row cannot be scored, and writes
+what is ``wanted`` to ``out``. For MOMENTS, ``out[k]`` gets the sums about ``centres`` and then the
+count, and ``squares`` gets the lower triangles. Empty weights or labels stand for none.
 """
 
 import math
 
 from numba import types
 
-from gmm_em._kernels import distances, gaps, moments, posterior, tiles
-from gmm_em._kernels.compiling import Kernel, kernel, reads, writes
-from gmm_em._kernels.vectors import LANES, at, put, zeros
-from gmm_em._records import (
-    COMPLETED,
-    DEVIANCES,
-    DISTANCES,
-    MOMENTS,
-    N_NUMBERS,
-    PROBABILITIES,
-    Array,
-)
+from gmm_em._kernels import distances, gaps, moments, posterior, screening, terms, tiles
+from gmm_em._kernels.compiling import Arrays, Kernel, Request, reads, writes
+from gmm_em._kernels.vectors import LANES, put, zeros
+from gmm_em._records import COMPLETED, DISTANCES, MOMENTS, Array
 
 
-def build_pass(*, dense: bool = False, shared: bool = False, has_gaps: bool = False) -> Kernel:
-    diagonal = not (dense or shared)
-    may_expand = diagonal and not has_gaps
+def for_own_covariances(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
+    """Dense or diagonal ones. With one centre for all, the work is two products of `terms`."""
+    rows, (offsets, means, factors), wanted = block[0], model, request[1]
+    (n, d), n_components = rows.shape, len(means)
+    is_expanded = len(centres) < n_components
+    slopes, totals = terms.prepare(centres, means, factors, is_expanded)
+    n_terms = totals.shape[1]
+    height, panels, work = tiles.prepare(n, d, n_terms, n_components)
+    table, notes, counts = posterior.prepare(n_components, height)
+    sums = moments.prepare(centres, means, factors, height)
 
-    @kernel(
-        reads(2, layout="A"),
-        reads(1),
-        reads(1, types.int64),
-        reads(1),
-        reads(2),
-        reads(2 if diagonal else 3, layout="A"),
-        reads(2),
-        types.float64,
-        types.intp,
-        writes(2),
-        writes(3),
-    )
-    def fused_pass(
-        rows: Array,
-        weights: Array,
-        labels: Array,
-        offsets: Array,
-        means: Array,
-        factors: Array,
-        centres: Array,
-        cutoff: float,
-        wanted: int,
-        out: Array,
-        squares_out: Array,
-    ) -> float:
-        """Return the log-likelihood of the rows, and write what is ``wanted`` to ``out``.
+    log_likelihood = 0.0
+    for first in range(0, n, height):
+        count = height if first + height < n else n - first
+        n_panels = (count + LANES - 1) // LANES
+        tiles.fill_panels(rows, first, count, d, panels)
+        if is_expanded:
+            terms.expand(panels, n_panels, centres, factors)
+            terms.distances(panels, n_panels, slopes, table)
+        else:
+            distances.measure(panels, n_panels, d, means, factors, 0, n_components, work, table)
+        gain, density = posterior.infer(block, first, count, offsets, request, table, notes, counts)
+        log_likelihood += gain
+        if wanted != MOMENTS:
+            continue
+        if not log_likelihood > -math.inf:  # Most likely a gap, which is for another pass.
+            break
+        # Where few responsibilities are left, picking those rows out beats summing them all.
+        if is_expanded and n_terms < 4 + 3 * d / n_components + 2 * density * (n_terms + 60):
+            terms.add_sums(panels, n_panels, table, totals)
+        else:
+            picks = is_expanded or moments.picking_pays(d, factors.ndim, density)
+            tiles.fill_tile(rows, first, count if picks else 0, sums.tile)
+            moments.add(panels, n_panels, table, 0, n_components, factors, picks, sums)
 
-        For MOMENTS, ``out[k]`` starts at zero, and gets the sums about ``centres`` and then
-        the count. Empty weights or labels stand for none. The result is not finite if a
-        row cannot be scored.
-        """
-        n, d = rows.shape
-        n_components = len(means)
-        height = 256 if n_components + d <= 24 else 128
-        height = height if n > height else (n // LANES + 1) * LANES
-        width = (d + LANES - 1) // LANES * LANES
+    if wanted == MOMENTS:
+        if is_expanded:
+            terms.unpack(totals, d, factors, sums.first, sums.second)
+        moments.write(counts, sums.first, sums.second, request)
+    return log_likelihood
 
-        panels = zeros((height // LANES, d, LANES), 0.0)
-        tile = zeros((height + 1, width), 0.0)
-        table = zeros((n_components, height + LANES), 0.0)
-        notes = zeros((N_NUMBERS + 1, height + LANES), 0.0)
-        chosen = zeros((height + 1,), 0)
-        sums = zeros((n_components, 1, width), 0.0)
-        squares = zeros((len(squares_out), 1 if diagonal else width, width), 0.0)
-        strips = zeros((1 if diagonal else width // LANES, height + 1, LANES), 0.0)
-        wide_centres = zeros((len(centres), width), 0.0)
-        tiles.fill_tile(centres, 0, len(centres), wide_centres)
-        if not diagonal:
-            whitened = zeros((height // LANES if shared else 0, d, LANES), 0.0)
-            centred = zeros((d, LANES), 0.0)
-            roots = zeros((height + LANES,), 0.0)
-        if may_expand:
-            is_expanded = len(centres) < n_components
-            slopes = zeros((n_components + 3, d + factors.shape[1]), 0.0)
-            terms = zeros((2 * d, LANES), 0.0)
-            constants = zeros((n_components + 3,), 0.0)
-            if is_expanded:
-                distances.expand(centres, means, factors, slopes, constants)
-        if shared:  # Once whitened, every component is a sphere of unit variance.
-            white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
-            unused_sums, row_weights = zeros((1, 1, width), 0.0), notes[posterior.WEIGHT :]
-            for k in range(n_components):
-                put(ones, (k, 0), 1.0)
-            for k in range(0, n_components, LANES):
-                count = LANES if k + LANES < n_components else n_components - k
-                tiles.fill_panels(means, k, count, panels)
-                distances.whiten(panels, 1, centres, factors, 0, True, centred, whitened, table)
-                tiles.read_panel(whitened, k, count, white_means)
-        if has_gaps:
-            depth = (n_components + LANES - 1) // LANES * LANES
-            starts, cells = zeros((height + 1,), 0), zeros((height * d + 1, 2), 0)
-            fills, by_row = zeros((height * d, depth), 0.0), zeros((height, depth), 0.0)
-            block, work = zeros((1 if diagonal else d, d, LANES), 0.0), zeros((2 * d, LANES), 0.0)
-            precisions = zeros((len(block), d, depth), 0.0)
-            uncertainty = zeros((len(block), d, depth), 0.0)
-            means_by_column = zeros((d, depth), 0.0)
-            gaps.transpose(means, n_components, d, means_by_column)
-            if diagonal:
-                gaps.diagonal_precisions(factors, precisions)
-            else:
-                gaps.dense_precisions(factors, precisions)
 
-        log_likelihood = 0.0
-        for first in range(0, n, height):
-            count = height if first + height < n else n - first
-            n_panels = (count + LANES - 1) // LANES
-            tiles.fill_panels(rows, first, count, panels)
-            if has_gaps:
-                n_gaps = gaps.find_gaps(rows, first, count, starts, cells)
-                gaps.condition(
-                    rows, first, count, starts, cells, means_by_column, precisions, block, work,
-                    fills, by_row,
-                )  # fmt: skip
+def for_far_clusters(
+    block: Arrays, model: Arrays, centres: Array, request: Request, depth: int
+) -> float:
+    """The same result as `for_own_covariances`, by `screening` on the first ``depth`` columns."""
+    rows, (offsets, means, factors), (cutoff, wanted, _, _) = block[0], model, request
+    (n, d), n_components = rows.shape, len(means)
+    height, panels, work = tiles.prepare(n, d, d, n_components)
+    table, notes, counts = posterior.prepare(n_components, height)
+    sums = moments.prepare(centres, means, factors, height)
+    screen = screening.prepare(means, factors, height)
 
-            # The E-step.
-            if shared:
-                distances.whiten(
-                    panels, n_panels, centres, factors, 0, True, centred, whitened, table
-                )
-                distances.diagonal(whitened, n_panels, white_means, ones, 0, n_components, table)
-            elif may_expand:
-                if is_expanded:
-                    distances.expanded(panels, n_panels, centres, slopes, constants, terms, table)
-                else:
-                    distances.diagonal(panels, n_panels, means, factors, 0, n_components, table)
-            else:
-                for k in range(n_components):
-                    if has_gaps:
-                        gaps.complete(cells, n_gaps, fills, k, panels, tile)
-                    if diagonal:
-                        distances.diagonal(panels, n_panels, means, factors, k, k + 1, table)
-                    else:
-                        distances.whiten(
-                            panels, n_panels, means, factors, k, False, centred, whitened, table
-                        )
-            if has_gaps:
-                gaps.correct_distances(by_row, 0 if wanted == DISTANCES else count, table)
-            posterior.apply_knowledge(weights, labels, first, count, table, notes)
-            if wanted == DISTANCES or wanted == DEVIANCES:
-                tiles.read_table(table, first, count, out)
-            log_likelihood += posterior.responsibilities(n_panels, offsets, cutoff, table, notes)
-            if wanted == PROBABILITIES:
-                tiles.read_table(table, first, count, out)
-            if wanted < N_NUMBERS:
-                for row in range(count):
-                    put(out, (first + row, 0), at(notes, (wanted, row)))
-            if has_gaps:
-                n_written = n_gaps if wanted == COMPLETED else 0
-                gaps.write_completed(cells, n_written, fills, table, first, out)
-            if wanted != MOMENTS:
-                continue
+    log_likelihood = 0.0
+    for first in range(0, n, height):
+        count = height if first + height < n else n - first
+        n_panels = (count + LANES - 1) // LANES
+        tiles.fill_tile(rows, first, count, sums.tile)
+        tiles.fill_panels(rows, first, count, depth, panels)
+        distances.measure(panels, n_panels, depth, means, factors, 0, n_components, work, table)
+        screening.complete(
+            sums.tile, n_panels, offsets, means, factors, cutoff, screen, panels, work, table, notes
+        )
+        gain, _ = posterior.infer(block, first, count, offsets, request, table, notes, counts)
+        log_likelihood += gain
+        if wanted == MOMENTS:
             if not log_likelihood > -math.inf:
                 break
+            moments.add(panels, n_panels, table, 0, n_components, factors, True, sums)
 
-            # The sums for the M-step.
-            density = moments.add_counts(table, n_panels, out) / (count * n_components)
-            # Narrow rows are cheaper to sum in full than to pick out.
-            is_narrow = d <= (7 if diagonal else 10 if shared or density > 0.6 else 4)
-            if shared or not is_narrow:
-                tiles.fill_tile(rows, first, count, tile)
-            shares, own_sums, n_sets = table, sums, n_components
-            if shared:  # About one centre, the pooled squares need no responsibilities.
-                moments.add_pooled(tile, count, table, wide_centres, 1, strips, sums)
-                shares, own_sums, n_sets = row_weights, unused_sums, 1
-            if may_expand:
-                if is_expanded and not is_narrow and density > 0.4:
-                    moments.add_pooled(tile, count, table, wide_centres, 1, strips, sums)
-                    moments.add_pooled(tile, count, table, wide_centres, 2, strips, squares)
-                    continue
-            for k in range(n_sets):
-                if has_gaps:
-                    gaps.complete(cells, n_gaps, fills, k, panels, tile)
-                if is_narrow:
-                    moments.add_narrow(panels, n_panels, shares, k, centres, own_sums, squares)
-                    continue
-                n_chosen = moments.select_rows(shares, k, n_panels, chosen)
-                if n_chosen == 0:
-                    continue
-                if diagonal:
-                    moments.add_diagonal(
-                        tile, chosen, n_chosen, shares, k, wide_centres, own_sums, squares
-                    )
-                else:
-                    moments.add_dense(
-                        tile, chosen, n_chosen, shares, k, wide_centres, strips, roots, own_sums,
-                        squares, d,
-                    )  # fmt: skip
-            if has_gaps:
-                gaps.transpose(table, n_components, count, by_row)
-                gaps.add_uncertainty(count, starts, cells, precisions, by_row, block, uncertainty)
+    if wanted == MOMENTS:
+        moments.write(counts, sums.first, sums.second, request)
+    return log_likelihood
 
+
+def for_one_covariance(block: Arrays, model: Arrays, origin: Array, request: Request) -> float:
+    """Once rows are whitened, every component is a unit sphere."""
+    rows, (offsets, means, factors), wanted = block[0], model, request[1]
+    (n, d), n_components = rows.shape, len(means)
+    height, panels, work = tiles.prepare(n, d, d, n_components)
+    table, notes, counts = posterior.prepare(n_components, height)
+    sums = moments.prepare(origin, means, factors, height)
+    whitened = zeros((len(panels), d + 1, LANES), 0.0)
+    white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
+    for k in range(0, n_components, LANES):
+        count = LANES if k + LANES < n_components else n_components - k
+        tiles.fill_panels(means, k, count, d, panels)
+        distances.whiten(panels, 1, d, origin, factors, 0, True, work, whitened, table)
+        tiles.read_panel(whitened, k, count, white_means)
+    for k in range(n_components):
+        put(ones, (k, 0), 1.0)
+    slopes, _ = terms.prepare(zeros((1, d), 0.0), white_means, ones, True)
+    totals = zeros((n_components + terms.SPARE_LINES, d + d % 2), 0.0)
+    is_expanded = wanted != DISTANCES and terms.is_near_origin(slopes)
+
+    log_likelihood = 0.0
+    for first in range(0, n, height):
+        count = height if first + height < n else n - first
+        n_panels = (count + LANES - 1) // LANES
+        tiles.fill_panels(rows, first, count, d, panels)
+        distances.whiten(panels, n_panels, d, origin, factors, 0, True, work, whitened, table)
+        if is_expanded:
+            terms.distances(whitened, n_panels, slopes, table)
+        else:
+            distances.diagonal(whitened, n_panels, d, white_means, ones, 0, n_components, table)
+        gain, _ = posterior.infer(block, first, count, offsets, request, table, notes, counts)
+        log_likelihood += gain
         if wanted == MOMENTS:
-            if has_gaps:
-                gaps.add_to_squares(uncertainty, n_components, squares)
-            moments.write_moments(sums, squares, out, squares_out)
-        return log_likelihood
+            if not log_likelihood > -math.inf:
+                break
+            # About one origin, the pooled squares need the rows' weights and no responsibilities.
+            picks = moments.picking_pays(d, 3, 1.0)
+            tiles.fill_tile(rows, first, count if picks else 0, sums.tile)
+            moments.add(panels, n_panels, notes[posterior.WEIGHT :], 0, 1, factors, picks, sums)
+            terms.centre(panels, n_panels, origin)
+            terms.add_sums(panels, n_panels, table, totals)
 
-    return fused_pass
+    if wanted == MOMENTS:
+        moments.write(counts, totals, sums.second, request)
+    return log_likelihood
 
 
-dense_pass = build_pass(dense=True)
-shared_pass = build_pass(shared=True)
-diagonal_pass = build_pass()
-dense_pass_with_gaps = build_pass(dense=True, has_gaps=True)
-diagonal_pass_with_gaps = build_pass(has_gaps=True)
+def for_rows_with_gaps(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
+    """Each component sees the rows completed as it expects them."""
+    rows, (offsets, means, factors), (_, wanted, out, _) = block[0], model, request
+    (n, d), n_components = rows.shape, len(means)
+    height, panels, work = tiles.prepare(n, d, d, n_components)
+    table, notes, counts = posterior.prepare(n_components, height)
+    sums = moments.prepare(centres, means, factors, height)
+    starts, cells, fills, by_row, by_column, precisions, inverse, uncertainty = gaps.prepare(
+        means, factors, height
+    )
+
+    log_likelihood = 0.0
+    for first in range(0, n, height):
+        count = height if first + height < n else n - first
+        n_panels = (count + LANES - 1) // LANES
+        tiles.fill_panels(rows, first, count, d, panels)
+        n_gaps = gaps.find_gaps(rows, first, count, starts, cells)
+        gaps.condition(
+            rows, first, count, starts, cells, by_column, precisions, inverse, work, fills, by_row
+        )
+        for k in range(n_components):
+            gaps.complete(cells, n_gaps, fills, k, panels, sums.tile)
+            distances.measure(panels, n_panels, d, means, factors, k, k + 1, work, table)
+        gaps.correct_distances(by_row, 0 if wanted == DISTANCES else count, table)
+
+        gain, density = posterior.infer(block, first, count, offsets, request, table, notes, counts)
+        log_likelihood += gain
+        gaps.write_completed(cells, n_gaps if wanted == COMPLETED else 0, fills, table, first, out)
+        if wanted == MOMENTS:
+            picks = moments.picking_pays(d, factors.ndim, density)
+            tiles.fill_tile(rows, first, count if picks else 0, sums.tile)
+            for k in range(n_components):
+                gaps.complete(cells, n_gaps, fills, k, panels, sums.tile)
+                moments.add(panels, n_panels, table, k, k + 1, factors, picks, sums)
+            gaps.transpose(table, n_components, count, by_row)
+            gaps.add_uncertainty(count, starts, cells, precisions, by_row, inverse, uncertainty)
+
+    if wanted == MOMENTS:
+        gaps.add_to_squares(uncertainty, n_components, sums.second)
+        moments.write(counts, sums.first, sums.second, request)
+    return log_likelihood
+
+
+def _signature(factor_axes: int) -> tuple[types.Type, ...]:
+    return (
+        types.Tuple([reads(2, layout="A"), reads(1), reads(1, types.int64)]),
+        types.Tuple([reads(1), reads(2), reads(factor_axes, layout="A")]),
+        reads(2),
+        types.Tuple([types.float64, types.intp, writes(2), writes(3)]),
+    )
+
+
+dense_pass = Kernel(for_own_covariances, _signature(3))
+diagonal_pass = Kernel(for_own_covariances, _signature(2))
+shared_pass = Kernel(for_one_covariance, _signature(3))
+dense_screened_pass = Kernel(for_far_clusters, (*_signature(3), types.intp))
+diagonal_screened_pass = Kernel(for_far_clusters, (*_signature(2), types.intp))
+dense_pass_with_gaps = Kernel(for_rows_with_gaps, _signature(3))
+diagonal_pass_with_gaps = Kernel(for_rows_with_gaps, _signature(2))

@@ -13,11 +13,28 @@ row's, and ``gaps[gap]`` is (row, column).
 
 import math
 
-from gmm_em._kernels.compiling import stage
-from gmm_em._kernels.vectors import LANES, Vector, at, load, log, put, splat, store
+from gmm_em._kernels.compiling import allocating_stage, stage
+from gmm_em._kernels.vectors import LANES, Vector, at, load, log, put, splat, store, zeros
 from gmm_em._records import Array
 
 LOG_2PI = math.log(2 * math.pi)
+
+
+@allocating_stage
+def prepare(means: Array, factors: Array, height: int) -> tuple[Array, ...]:
+    """The model with its components last, and room for a tile's gaps."""
+    n_components, d = means.shape
+    n_lines, depth = d if factors.ndim == 3 else 1, (n_components + LANES - 1) // LANES * LANES
+    by_column, precisions = zeros((d, depth), 0.0), zeros((n_lines, d, depth), 0.0)
+    transpose(means, n_components, d, by_column)
+    if factors.ndim == 3:
+        dense_precisions(factors, precisions)
+    else:
+        diagonal_precisions(factors, precisions)
+    starts, gaps = zeros((height + 1,), 0), zeros((height * d + 1, 2), 0)
+    fills, by_row = zeros((height * d, depth), 0.0), zeros((height, depth), 0.0)
+    inverse, uncertainty = zeros((n_lines, d, LANES), 0.0), zeros((n_lines, d, depth), 0.0)
+    return starts, gaps, fills, by_row, by_column, precisions, inverse, uncertainty
 
 
 @stage

@@ -8,43 +8,59 @@ import math
 
 from numba import types
 
-from gmm_em._kernels.compiling import kernel, reads, stage, writes
-from gmm_em._kernels.vectors import at, put, zeros
+from gmm_em._kernels.compiling import allocating_stage, inline_stage, kernel, reads, stage, writes
+from gmm_em._kernels.vectors import LANES, Vector, at, load, put, splat, store, zeros
 from gmm_em._records import Array
 
 _DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
 
 
+@allocating_stage
+def padded_square(d: int) -> Array:
+    """With an odd number of vectors to a line, a column's cells spread over the cache."""
+    return zeros((d, ((d + LANES - 1) // LANES | 1) * LANES), 0.0)
+
+
+@inline_stage
+def combined(upper: Array, i: int, lines: Array, first: int, j: int) -> Vector:
+    """The sum of upper[m, i] * lines[m] for m from ``first`` to i, at column j."""
+    even = odd = splat(0.0)
+    for m in range(first, i - 1, 2):
+        even += load(lines, (m, j)) * at(upper, (m, i))
+        odd += load(lines, (m + 1, j)) * at(upper, (m + 1, i))
+    if (i - first) % 2:
+        even += load(lines, (i - 1, j)) * at(upper, (i - 1, i))
+    return even + odd
+
+
 @stage
-def cholesky(matrices: Array, k: int, less: Array, lower: Array) -> bool:
-    """Factor matrices[k] - diag(less), and tell whether it is positive definite."""
-    for i in range(len(lower)):
-        for j in range(i + 1):
-            known = 0.0
-            for m in range(j):
-                known += at(lower, (i, m)) * at(lower, (j, m))
-            rest = at(matrices, (k, i, j)) - known
-            if j < i:
-                put(lower, (i, j), rest / at(lower, (j, j)))
-            elif 0.0 < rest - at(less, (i,)) < math.inf:
-                put(lower, (i, i), math.sqrt(rest - at(less, (i,))))
-            else:
-                return False
+def cholesky(matrices: Array, k: int, less: Array, upper: Array) -> bool:
+    """Find U'U = matrices[k] - diag(less), and tell whether that is positive definite."""
+    d, root = len(upper), 0.0
+    for i in range(d):
+        start = i // LANES * LANES
+        for j in range(start, d):
+            put(upper, (i, j), at(matrices, (k, i, j)))
+        put(upper, (i, i), at(upper, (i, i)) - at(less, (i,)))
+        for j in range(start, d, LANES):
+            store(upper, (i, j), load(upper, (i, j)) - combined(upper, i, upper, 0, j))
+            if j == start:
+                if not 0.0 < at(upper, (i, i)) < math.inf:
+                    return False
+                root = math.sqrt(at(upper, (i, i)))
+            store(upper, (i, j), load(upper, (i, j)) / root)
     return True
 
 
 @stage
-def invert_triangle(lower: Array, line: Array, out: Array, k: int) -> None:
-    """Write inv(lower) over the zeros in out[k]; ``line`` is zeros to work in."""
-    for i in range(len(lower)):
-        for m in range(i):
-            multiple = at(lower, (i, m))
-            for j in range(m + 1):
-                put(line, (j,), at(line, (j,)) - multiple * at(out, (k, m, j)))
-        put(line, (i,), 1.0)
+def invert_transpose(upper: Array, lower: Array, out: Array, k: int) -> None:
+    """Write inv(U') to ``out[k]``, by way of ``lower``, which is zero above its diagonal."""
+    for i in range(len(upper)):
+        for j in range(0, i + 1, LANES):
+            store(lower, (i, j), (0.0 - combined(upper, i, lower, j, j)) / at(upper, (i, i)))
+        put(lower, (i, i), 1.0 / at(upper, (i, i)))
         for j in range(i + 1):
-            put(out, (k, i, j), at(line, (j,)) / at(lower, (i, i)))
-            put(line, (j,), 0.0)
+            put(out, (k, i, j), at(lower, (i, j)))
 
 
 @kernel(writes(3), writes(3), writes(1))
@@ -54,17 +70,19 @@ def whiten_stack(covariances: Array, whiteners: Array, mean_log_scales: Array) -
     A matrix of one line is a diagonal. Return False if one is not positive definite.
     """
     n_lines, d = covariances.shape[1], covariances.shape[2]
-    lower, line = zeros((n_lines, n_lines), 0.0), zeros((d,), 0.0)
+    upper, lower, nothing = padded_square(n_lines), padded_square(n_lines), zeros((d,), 0.0)
     for k in range(len(covariances)):
         if n_lines > 1:
-            if not cholesky(covariances, k, line, lower):
+            if not cholesky(covariances, k, nothing, upper):
                 return False
-            invert_triangle(lower, line, whiteners, k)
-        total = 0.0
+            invert_transpose(upper, lower, whiteners, k)
+        total, product = 0.0, 1.0
         for j in range(d):
             if n_lines == 1:
                 put(whiteners, (k, 0, j), 1.0 / math.sqrt(at(covariances, (k, 0, j))))
-            total += math.log(at(whiteners, (k, j if n_lines > 1 else 0, j)))
+            product *= at(whiteners, (k, j if n_lines > 1 else 0, j))
+            if j == d - 1 or not 1e-100 < product < 1e100:  # Few logarithms, and no overflow.
+                total, product = total + math.log(product), 1.0
         if not -math.inf < total < math.inf:
             return False
         put(mean_log_scales, (k,), total / d)
@@ -78,7 +96,7 @@ def find_below_floor(covariances: Array, floor: Array, relative: float, found: A
     A column with no variance is independent of the rest, so it is just put on the floor.
     """
     d = len(floor)
-    lower, less = zeros((d, d), 0.0), zeros((d,), 0.0)
+    upper, less = padded_square(d), zeros((d,), 0.0)
     count = 0
     for k in range(len(covariances)):
         for j in range(d):
@@ -87,7 +105,7 @@ def find_below_floor(covariances: Array, floor: Array, relative: float, found: A
             if variance == 0.0:
                 put(covariances, (k, j, j), least)
                 put(less, (j,), 0.0)
-        if not cholesky(covariances, k, less, lower):
+        if not cholesky(covariances, k, less, upper):
             put(found, (count,), k)
             count += 1
     return count
@@ -104,12 +122,43 @@ def is_lower_triangular(transposes: Array) -> bool:
     return stray == 0
 
 
-@kernel(reads(2), reads(2), reads(3), types.boolean, writes(2), writes(2), writes(3))
+@kernel(reads(2), reads(2), reads(3, layout="A"))
+def magnification(origin: Array, means: Array, whiteners: Array) -> float:
+    """How many times rounding errors grow if rows are measured from the origin.
+
+    That is a column's mean square about the origin, over its variance given the other columns.
+    """
+    d, is_dense = means.shape[1], whiteners.shape[1] > 1
+    root, most = zeros((d if is_dense else 0, d), 0.0), 0.0
+    for k in range(len(means)):
+        for i in range(d):
+            shift = at(means, (k, i)) - at(origin, (0, i))
+            square, precision = shift * shift, 0.0
+            if is_dense:
+                for j in range(i + 1):  # Line i of the covariance's Cholesky factor.
+                    rest = 1.0 if j == i else 0.0
+                    for m in range(j, i):
+                        rest -= at(whiteners, (k, i, m)) * at(root, (m, j))
+                    put(root, (i, j), rest / at(whiteners, (k, i, i)))
+                    square += at(root, (i, j)) * at(root, (i, j))
+                for line in range(i, d):
+                    precision += at(whiteners, (k, line, i)) * at(whiteners, (k, line, i))
+            else:
+                scale = at(whiteners, (k, 0, i if whiteners.shape[2] > 1 else 0))
+                precision = scale * scale
+            if not square * precision < math.inf:
+                return math.inf
+            most = square * precision if square * precision > most else most
+    return most
+
+
+@kernel(reads(2), reads(2), reads(3), types.boolean, reads(1), writes(2), writes(2), writes(3))
 def move_centres(
     sums: Array,
     centres: Array,
     squares: Array,
     to_means: bool,
+    least: Array,
     new_centres: Array,
     new_sums: Array,
     new_squares: Array,
@@ -117,13 +166,16 @@ def move_centres(
     """Turn copies of the sums and squares into those about ``new_centres``.
 
     With ``to_means``, the new centre of each component that has rows is first set to their
-    mean. Return whether enough digits survived.
+    mean. Return whether enough digits survived for variances that will be at least ``least``.
     """
-    d = centres.shape[1]
-    shift, middle = zeros((d,), 0.0), zeros((d,), 0.0)
+    n_slots, n_lines, d = squares.shape
+    shift, middle, less = zeros((d,), 0.0), zeros((d,), 0.0), zeros((d,), 0.0)
+    # Far from one centre, a covariance that has just become thin loses digits in that direction.
+    upper = padded_square(d if n_lines > 1 and len(centres) < n_slots else 0)
+    is_accurate, pooled = True, 0.0
     for k in range(len(sums)):
         count = at(sums, (k, d))
-        c, s = k if len(centres) > 1 else 0, k if len(squares) > 1 else 0
+        c, s = k if len(centres) > 1 else 0, k if n_slots > 1 else 0
         for j in range(d):
             if to_means and count > 0.0:
                 put(new_centres, (k, j), at(centres, (c, j)) + at(sums, (k, j)) / count)
@@ -131,22 +183,27 @@ def move_centres(
             put(shift, (j,), step)
             put(middle, (j,), at(sums, (k, j)) - 0.5 * count * step)
             put(new_sums, (k, j), at(sums, (k, j)) - count * step)
-        if squares.shape[1] == 1:
-            for j in range(d):
-                change = 2.0 * at(shift, (j,)) * at(middle, (j,))
-                put(new_squares, (s, 0, j), at(new_squares, (s, 0, j)) - change)
-        else:
-            for i in range(d):
-                shift_i, middle_i = at(shift, (i,)), at(middle, (i,))
-                for j in range(i + 1):
-                    change = shift_i * at(middle, (j,)) + middle_i * at(shift, (j,))
-                    put(new_squares, (s, i, j), at(new_squares, (s, i, j)) - change)
-    is_accurate = True
-    for s in range(len(squares)):
+        for i in range(d):
+            shift_i, middle_i = at(shift, (i,)), at(middle, (i,))
+            line = i if n_lines > 1 else 0
+            whole = line // LANES * LANES
+            for j in range(0, whole, LANES):
+                changes = shift_i * load(middle, (j,)) + middle_i * load(shift, (j,))
+                store(new_squares, (s, i, j), load(new_squares, (s, i, j)) - changes)
+            for j in range(i - line + whole, i + 1):
+                change = shift_i * at(middle, (j,)) + middle_i * at(shift, (j,))
+                put(new_squares, (s, line, j), at(new_squares, (s, line, j)) - change)
+        pooled = count + (pooled if n_slots == 1 else 0.0)
+        if n_slots == 1 and k < len(sums) - 1:
+            continue
         for j in range(d):
-            i = j if squares.shape[1] > 1 else 0
-            if at(new_squares, (s, i, j)) < _DIGITS_TO_SPARE * at(squares, (s, i, j)):
+            line = j if n_lines > 1 else 0
+            noise = _DIGITS_TO_SPARE * at(squares, (s, line, j))
+            put(less, (j,), noise - pooled * at(least, (j if len(least) > 1 else 0,)))
+            if at(new_squares, (s, line, j)) < at(less, (j,)):
                 is_accurate = False
-            for m in range(i):
-                put(new_squares, (s, m, i), at(new_squares, (s, i, m)))
+            for m in range(line):
+                put(new_squares, (s, m, j), at(new_squares, (s, j, m)))
+        if count > 0.0 and not cholesky(new_squares, s, less, upper):
+            is_accurate = False
     return is_accurate

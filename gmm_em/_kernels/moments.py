@@ -1,44 +1,97 @@
 """A tile's share of the weighted sums that the M-step needs.
 
-With r = table[k] and t = row - centres[k], these add r t to sums[k, 0] and r t t' to the lower
+With r = table[k] and t = row - centres[k], these add r t to sums[k] and r t t' to the lower
 triangle of squares[k] (or r t^2 to squares[k, 0], if that is its only line).
 Where there is one centre or one slot of squares, all components share it.
 """
 
-from gmm_em._kernels.compiling import stage
+from typing import NamedTuple
+
+from gmm_em._kernels import tiles
+from gmm_em._kernels.compiling import Request, allocating_stage, inline_stage, stage
 from gmm_em._kernels.vectors import (
     LANES,
-    any_greater,
     at,
     load,
+    lowest_bit,
     put,
     splat,
     sqrt,
     store,
     total,
-    where_greater,
+    which_greater,
+    zeros,
 )
 from gmm_em._records import Array
 
 
+class Sums(NamedTuple):
+    """The running sums and the room to make them in. Columns are padded to whole vectors."""
+
+    first: Array
+    second: Array
+    d: int
+    centres: Array
+    tile: Array
+    chosen: Array
+    strips: Array
+    roots: Array
+
+
+@allocating_stage
+def prepare(centres: Array, means: Array, factors: Array, height: int) -> Sums:
+    d = means.shape[1]
+    padded = tiles.widened(centres, len(centres), d)
+    width, is_dense = padded.shape[1], factors.ndim == 3
+    return Sums(
+        zeros((len(means), width), 0.0),
+        zeros((len(factors), width if is_dense else 1, width), 0.0),
+        d,
+        padded,
+        zeros((height + 1, width), 0.0),
+        zeros((height + 1,), 0),
+        zeros((width // LANES * is_dense, height + 1, LANES), 0.0),
+        zeros((height + LANES,), 0.0),
+    )
+
+
+@inline_stage
+def picking_pays(d: int, factor_axes: int, density: float) -> bool:
+    """Narrow rows are cheaper to sum in full than to pick out."""
+    return d > (7 if factor_axes == 2 else 10 if density > 0.6 else 4)
+
+
 @stage
-def add_counts(table: Array, n_panels: int, out: Array) -> float:
-    """Add each component's weight to the end of its line, and count the non-zero shares."""
-    n_shares = splat(0.0)
-    for k in range(len(table)):
-        count = splat(0.0)
-        for p in range(n_panels):
-            shares = load(table, (k, p * LANES))
-            count += shares
-            n_shares += where_greater(shares, 0.0, 1.0, 0.0)
-        put(out, (k, out.shape[1] - 1), at(out, (k, out.shape[1] - 1)) + total(count))
-    return total(n_shares)
+def add(
+    panels: Array,
+    n_panels: int,
+    table: Array,
+    start: int,
+    stop: int,
+    factors: Array,
+    picks: bool,
+    sums: Sums,
+) -> None:
+    """Add for components start..stop: the rows that count from the tile, or else all the panels."""
+    first, second, d, centres, tile, chosen, strips, roots = sums
+    for k in range(start, stop):
+        if not picks:
+            add_narrow(panels, n_panels, d, table, k, centres, first, second)
+            continue
+        count = select_rows(table, k, n_panels, chosen)
+        if count == 0:
+            continue
+        if factors.ndim == 2:
+            add_diagonal(tile, chosen, count, table, k, centres, first, second)
+        else:
+            add_dense(tile, chosen, count, table, k, centres, strips, roots, first, second, d)
 
 
 @stage
 def add_narrow(
     panels: Array,
     n_panels: int,
+    d: int,
     table: Array,
     k: int,
     centres: Array,
@@ -49,14 +102,14 @@ def add_narrow(
     c = k if len(centres) > 1 else 0
     s = k if len(squares) > 1 else 0
     is_dense = squares.shape[1] > 1
-    for i in range(panels.shape[1]):
+    for i in range(d):
         first = second = splat(0.0)
         for p in range(n_panels):
             t = load(panels, (p, i)) - at(centres, (c, i))
             weighted = load(table, (k, p * LANES)) * t
             first += weighted
             second += weighted * t
-        put(sums, (k, 0, i), at(sums, (k, 0, i)) + total(first))
+        put(sums, (k, i), at(sums, (k, i)) + total(first))
         line = i if is_dense else 0
         put(squares, (s, line, i), at(squares, (s, line, i)) + total(second))
         for j in range(line):
@@ -71,12 +124,14 @@ def add_narrow(
 @stage
 def select_rows(table: Array, k: int, n_panels: int, chosen: Array) -> int:
     """List the rows that count for component k, and return their number."""
-    count = 0
-    for p in range(n_panels):
-        if any_greater(load(table, (k, p * LANES)), 0.0):
-            for lane in range(LANES):
-                put(chosen, (count,), p * LANES + lane)
-                count += at(table, (k, p * LANES + lane)) > 0.0
+    count, stop = 0, n_panels * LANES
+    for first in range(0, stop, 64):  # One hard branch for each word of bits.
+        bits = 0
+        for shift in range(0, 64 if first + 64 < stop else stop - first, LANES):
+            bits |= which_greater(load(table, (k, first + shift)), 0.0) << shift
+        while bits:
+            put(chosen, (count,), first + lowest_bit(bits))
+            count, bits = count + 1, bits & (bits - 1)
     put(chosen, (count,), len(chosen) - 1)  # A row of weight zero, so that they pair up.
     return count
 
@@ -102,7 +157,7 @@ def add_diagonal(
             weighted0, weighted1 = t0 * at(table, (k, row0)), t1 * at(table, (k, row1))
             first0, first1 = first0 + weighted0, first1 + weighted1
             second0, second1 = second0 + weighted0 * t0, second1 + weighted1 * t1
-        store(sums, (k, 0, j), load(sums, (k, 0, j)) + first0 + first1)
+        store(sums, (k, j), load(sums, (k, j)) + first0 + first1)
         store(squares, (k, 0, j), load(squares, (k, 0, j)) + second0 + second1)
 
 
@@ -137,7 +192,7 @@ def add_dense(
             store(strips, (strip, i), scaled0)
             store(strips, (strip, i + 1), scaled1)
             first0, first1 = first0 + scaled0 * root0, first1 + scaled1 * root1
-        store(sums, (k, 0, j), load(sums, (k, 0, j)) + first0 + first1)
+        store(sums, (k, j), load(sums, (k, j)) + first0 + first1)
     for line in range(0, d, 4):  # Four lines of the triangle at a time share each load.
         own, lane = line // LANES, line % LANES
         for strip in range(own + 1):
@@ -157,46 +212,18 @@ def add_dense(
 
 
 @stage
-def add_pooled(
-    tile: Array, count: int, table: Array, centres: Array, power: int, strips: Array, out: Array
-) -> None:
-    """Add table @ (tile - centre)^power to ``out``, where all components share one centre."""
-    last = len(table) - 1
-    for j in range(0, tile.shape[1], LANES):
-        centre = load(centres, (0, j))
-        for row in range(count):
-            t = load(tile, (row, j)) - centre
-            store(strips, (0, row), t if power == 1 else t * t)
-        for k0 in range(0, last + 1, 4):  # Four components at a time share each load.
-            k1 = k0 + 1 if k0 + 1 < last else last
-            k2 = k0 + 2 if k0 + 2 < last else last
-            k3 = k0 + 3 if k0 + 3 < last else last
-            s0, s1, s2, s3 = (
-                load(out, (k0, 0, j)),
-                load(out, (k1, 0, j)),
-                load(out, (k2, 0, j)),
-                load(out, (k3, 0, j)),
-            )
-            for row in range(count):
-                x = load(strips, (0, row))
-                s0, s1 = s0 + x * at(table, (k0, row)), s1 + x * at(table, (k1, row))
-                s2, s3 = s2 + x * at(table, (k2, row)), s3 + x * at(table, (k3, row))
-            store(out, (k0, 0, j), s0)
-            store(out, (k1, 0, j), s1)
-            store(out, (k2, 0, j), s2)
-            store(out, (k3, 0, j), s3)
-
-
-@stage
-def write_moments(sums: Array, squares: Array, out: Array, squares_out: Array) -> None:
-    """Drop the padding, and mirror the triangles."""
-    d = squares_out.shape[2]
+def write(counts: Array, sums: Array, squares: Array, request: Request) -> None:
+    """Drop the padding."""
+    _, _, out, squares_out = request
+    n_slots, n_lines, d = squares_out.shape
+    whole = d // LANES * LANES
     for k in range(len(out)):
+        put(out, (k, d), total(load(counts, (k,))))
         for j in range(d):
-            put(out, (k, j), at(sums, (k, 0, j)))
-    for s in range(len(squares_out)):
-        for i in range(squares_out.shape[1]):
-            for j in range(d):
-                is_summed = j <= i or squares_out.shape[1] == 1
-                value = at(squares, (s, i, j)) if is_summed else at(squares, (s, j, i))
-                put(squares_out, (s, i, j), value)
+            put(out, (k, j), at(sums, (k, j)))
+    for s in range(n_slots):
+        for i in range(n_lines):
+            for j in range(0, whole, LANES):
+                store(squares_out, (s, i, j), load(squares, (s, i, j)))
+            for j in range(whole, d):
+                put(squares_out, (s, i, j), at(squares, (s, i, j)))

@@ -7,9 +7,11 @@ wherever a vector is expected.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
@@ -24,7 +26,6 @@ _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 _FUSE = ("contract",)  # An instruction with no flags would get the kernel's, and be reordered.
 _MANTISSA_BITS = 52
-_EXPONENT_BIAS = 1023
 
 
 class _VectorType(types.Type):
@@ -44,11 +45,16 @@ def _bits(value: int) -> Any:
     return ir.Constant(_BITS, [value] * LANES)
 
 
+def _picks(lanes: Iterable[int]) -> Any:
+    lanes = list(lanes)
+    return ir.VectorType(cgutils.int32_t, len(lanes))(lanes)
+
+
 def _widen(builder: Any, value: Any) -> Any:
     if value.type == _FLOATS:
         return value
     first = builder.insert_element(_floats(0), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+    return builder.shuffle_vector(first, first, _picks([0] * LANES))
 
 
 def _lanewise(emit: Callable[..., Any], result: Any = _VECTOR) -> Any:
@@ -105,13 +111,21 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
 
 def _exp(builder: Any, x: Any) -> Any:
     """e^x = 2^n e^r with |r| <= log(2) / 2, to 14 digits, for -708 < x < 709."""
-    rounder = _floats(1.5 * 2.0**_MANTISSA_BITS + _EXPONENT_BIAS)  # Leaves n in the low bits.
-    biased = _multiply_add(builder, x, _floats(1 / math.log(2)), rounder)
-    n = builder.fsub(biased, rounder, flags=_FUSE)
+    rounder = _floats(1.5 * 2.0**_MANTISSA_BITS)  # Leaves n in the low bits.
+    rounded = _multiply_add(builder, x, _floats(1 / math.log(2)), rounder)
+    n = builder.fsub(rounded, rounder, flags=_FUSE)
     r = _multiply_add(builder, n, _floats(-math.log(2)), x)
-    power = builder.shl(builder.bitcast(biased, _BITS), _bits(_MANTISSA_BITS))
-    series = _polynomial(builder, r, [1 / math.factorial(i) for i in range(12)])
-    return builder.fmul(series, builder.bitcast(power, _FLOATS))
+    exponent = builder.shl(builder.bitcast(rounded, _BITS), _bits(_MANTISSA_BITS))
+    series = builder.bitcast(_polynomial(builder, r, _exp_series()), _BITS)
+    return builder.bitcast(builder.add(series, exponent), _FLOATS)
+
+
+def _exp_series() -> list[float]:
+    """Taylor's series, with its last terms folded into the others by Chebyshev's economisation."""
+    taylor = np.polynomial.Polynomial([1 / math.factorial(i + 1) for i in range(14)])
+    reach = math.log(2) / 2
+    shorter = taylor.convert([-reach, reach], np.polynomial.Chebyshev).cutdeg(9)
+    return [1.0, *map(float, shorter.convert(kind=np.polynomial.Polynomial).coef)]
 
 
 def _log(builder: Any, x: Any) -> Any:
@@ -126,13 +140,16 @@ def _log(builder: Any, x: Any) -> Any:
     return _multiply_add(builder, whole, _floats(math.log(2)), builder.fmul(s, series))
 
 
+def _folded(builder: Any, x: Any, width: int) -> Any:
+    """Add a vector's halves until it is this short."""
+    while (half := x.type.count // 2) >= width:
+        halves = (_picks(range(start, start + half)) for start in (0, half))
+        x = builder.fadd(*(builder.shuffle_vector(x, x, which) for which in halves), flags=_FUSE)
+    return x
+
+
 def _total(builder: Any, x: Any) -> Any:
-    width = LANES
-    while width := width // 2:
-        picks = ir.VectorType(cgutils.int32_t, width)
-        halves = (picks(list(range(start, start + width))) for start in (0, width))
-        x = builder.fadd(*(builder.shuffle_vector(x, x, half) for half in halves))
-    return builder.extract_element(x, cgutils.int32_t(0))
+    return builder.extract_element(_folded(builder, x, 1), cgutils.int32_t(0))
 
 
 def _sqrt(builder: Any, x: Any) -> Any:
@@ -145,9 +162,10 @@ def _where_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> A
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
-def _any_greater(builder: Any, a: Any, b: Any) -> Any:
+def _which_greater(builder: Any, a: Any, b: Any) -> Any:
+    """An integer with a bit for each lane."""
     mask = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
-    return builder.icmp_unsigned("!=", mask, mask.type(0))
+    return builder.zext(mask, ir.IntType(64))
 
 
 splat = _lanewise(lambda builder, x: x)
@@ -155,22 +173,38 @@ exp = _lanewise(_exp)
 log = _lanewise(_log)
 sqrt = _lanewise(_sqrt)
 where_greater = _lanewise(_where_greater)
-any_greater = _lanewise(_any_greater, types.boolean)
+which_greater = _lanewise(_which_greater, types.int64)
 total = _lanewise(_total, types.float64)
 
 
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest one in an integer that is not zero."""
+    return types.intp(types.int64), lambda _, builder, __, values: builder.cttz(
+        *values, cgutils.true_bit
+    )
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    array_type, index_type = signature.args[:2]
-    array = context.make_array(array_type)(context, builder, values[0])
-    index = [
-        context.cast(builder, position, kind, types.intp)
-        for position, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
-    ]
-    if len(index) == array_type.ndim:
-        return cgutils.get_item_pointer(context, builder, array_type, array, index)
-    shape = [*cgutils.unpack_tuple(builder, array.shape)[:-1], cgutils.intp_t(LANES)]
-    index.append(cgutils.intp_t(0))
-    return cgutils.get_item_pointer2(context, builder, array.data, shape, shape, "C", index)
+    kind, array = signature.args[0], values[0]
+    data, shape, strides = (
+        builder.extract_value(array, context.data_model_manager[kind].get_field_position(name))
+        for name in ("data", "shape", "strides")
+    )
+    index = cgutils.unpack_tuple(builder, values[1])
+    if kind.layout == "A":
+        steps = (builder.mul(i, builder.extract_value(strides, n)) for n, i in enumerate(index))
+        start = builder.bitcast(data, cgutils.voidptr_t)
+        return builder.bitcast(builder.gep(start, [reduce(builder.add, steps)]), data.type)
+    place = index[0]
+    for axis in range(1, len(index)):
+        place = builder.add(builder.mul(place, builder.extract_value(shape, axis)), index[axis])
+    is_short = len(index) < kind.ndim
+    return builder.gep(data, [builder.mul(place, place.type(LANES)) if is_short else place])
+
+
+def _index(index: Any) -> Any:
+    return types.UniTuple(types.intp, len(index))
 
 
 @intrinsic
@@ -180,7 +214,7 @@ def at(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values))
 
-    return (array.dtype(array, index), lower) if len(index) == array.ndim else None
+    return (array.dtype(array, _index(index)), lower) if len(index) == array.ndim else None
 
 
 @intrinsic
@@ -190,7 +224,9 @@ def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values))
 
-    return (types.void(array, index, array.dtype), lower) if len(index) == array.ndim else None
+    return (
+        (types.void(array, _index(index), array.dtype), lower) if len(index) == array.ndim else None
+    )
 
 
 @intrinsic
@@ -201,7 +237,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, signature, values)
         return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=8)
 
-    return _VECTOR(array, index), lower
+    return _VECTOR(array, _index(index)), lower
 
 
 @intrinsic
@@ -212,7 +248,71 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         address = _address(context, builder, signature, values)
         builder.store(values[2], builder.bitcast(address, _FLOATS.as_pointer()), align=8)
 
-    return types.void(array, index, _VECTOR), lower
+    return types.void(array, _index(index), _VECTOR), lower
+
+
+@intrinsic
+def load_halves(typing: Any, array: Any, index: Any, step: Any) -> Any:
+    """Half a vector from ``index``, and half from ``step`` values further on."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        kind = ir.VectorType(ir.DoubleType(), LANES // 2).as_pointer()
+        halves = (
+            builder.load(builder.bitcast(start, kind), align=8)
+            for start in (address, builder.gep(address, [values[2]]))
+        )
+        return builder.shuffle_vector(*halves, _picks(range(LANES)))
+
+    return _VECTOR(array, _index(index), types.intp), lower
+
+
+@intrinsic
+def add_halves(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add the total of each half of the vector to the two values from ``index``."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector, half = values[2], LANES // 2
+        evens, odds = (
+            builder.shuffle_vector(
+                vector, vector, _picks(i + side for i in range(odd, half, 2) for side in (0, half))
+            )
+            for odd in (0, 1)
+        )
+        pair = _folded(builder, builder.fadd(evens, odds, flags=_FUSE), 2)
+        address = _address(context, builder, signature, values)
+        address = builder.bitcast(address, pair.type.as_pointer())
+        builder.store(builder.fadd(builder.load(address, align=8), pair), address, align=8)
+
+    return types.void(array, _index(index), _VECTOR), lower
+
+
+@intrinsic
+def gather(typing: Any, array: Any, index: Any) -> Any:
+    """The LANES values down a column from ``index``."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, first = _floats(0), builder.extract_value(values[1], 0)
+        for lane in range(LANES):
+            cell = builder.insert_value(values[1], builder.add(first, first.type(lane)), 0)
+            value = builder.load(_address(context, builder, signature, (values[0], cell)))
+            vector = builder.insert_element(vector, value, cgutils.int32_t(lane))
+        return vector
+
+    return _VECTOR(array, _index(index)), lower
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring ``array[index]`` into the cache. It need not exist."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, *map(cgutils.int32_t, (0, 2, 1))])  # Data, to read, in L2.
+
+    return types.void(array, _index(index)), lower
 
 
 @intrinsic
@@ -236,4 +336,4 @@ def zeros(typing: Any, shape: Any, like: Any) -> Any:
         populate_array(array, builder.bitcast(data, array.data.type), lengths, strides, 8, memory)
         return array._getvalue()
 
-    return array_type(types.UniTuple(types.intp, len(shape)), array_type.dtype), lower
+    return array_type(_index(shape), array_type.dtype), lower

@@ -79,7 +79,7 @@ def check_cells(rows: Array) -> None:
 def _drawn_in(rows: Array, factors: Factors) -> Array:
     """Move far rows straight towards the model, to where the same component still wins."""
     xp = namespace(rows)
-    origin = factors.means[factors.offsets.argmax()]
+    origin = factors.origin
     scales = np.abs(factors.whiteners)
     sizes = 1 / (scales.max(axis=1) if scales.ndim == 3 else scales).min(axis=0)
     reach = 1e6 * (np.abs(factors.means - origin).max(axis=0) + sizes)

@@ -37,7 +37,7 @@ class _Model:
     def __init__(self, factors: Factors, like: Array) -> None:
         self.xp = namespace(like)
         self.is_diagonal = factors.whiteners.ndim == 2
-        origin = factors.means[factors.offsets.argmax(), None]
+        origin = factors.origin
         shifts, whiteners = factors.means - origin, factors.whiteners
         if self.is_diagonal:
             whiteners = np.broadcast_to(whiteners, shifts.shape)
@@ -97,7 +97,8 @@ def statistics(
 ) -> Statistics:
     model = _Model(factors, block.rows)
     xp, (n_components, d) = model.xp, factors.means.shape
-    is_pooled, device_centres = len(centres) < n_components, to_device(centres, block.rows)
+    is_pooled = len(centres) < n_components and (model.is_diagonal or factors.is_shared)
+    device_centres = to_device(centres, block.rows)
 
     totals = 0.0
     for chunk in model.chunks(block, per_component=not (is_pooled and model.is_compact)):

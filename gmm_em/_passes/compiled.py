@@ -8,6 +8,7 @@ from gmm_em import _kernels
 from gmm_em._records import (
     BEST,
     COMPLETED,
+    DEVIANCES,
     DISTANCES,
     MOMENTS,
     N_NUMBERS,
@@ -25,13 +26,14 @@ from gmm_em._records import (
 _NO_WEIGHTS = np.empty(0)
 _NO_LABELS = np.empty(0, np.int64)
 _NO_SQUARES = np.empty((0, 0, 0))
+_SHORTEST_SCREENED = 2e5  # Nanoseconds of work that pay for trying it.
 
 
 def statistics(
     block: Block, factors: Factors, centres: Array, cutoff: float = NEGLIGIBLE
 ) -> Statistics:
     n_components, d = factors.means.shape
-    sums = np.zeros((n_components, d + 1))
+    sums = np.empty((n_components, d + 1))
     squares = np.empty((*factors.whiteners.shape[:-1], d))
     log_likelihood = _run(block, factors, centres, cutoff, MOMENTS, sums, stacked(squares))
     return Statistics(centres, sums, squares, log_likelihood)
@@ -44,7 +46,9 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
     else:
         out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(factors.means)))
     cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
-    centres = factors.means if wanted == DISTANCES else factors.centres  # Zero must be exact.
+    # A distance of zero must be exact, and dense terms pay only if they serve the sums too.
+    is_dense = factors.whiteners.ndim == 3 and not factors.is_shared
+    centres = factors.means if wanted == DISTANCES or is_dense else factors.centres
     return out, _run(block, factors, centres, cutoff, wanted, out, _NO_SQUARES)
 
 
@@ -62,23 +66,29 @@ def _run(
         rows = rows.astype(np.float64)
     weights = _NO_WEIGHTS if weights is None else weights
     labels = _NO_LABELS if labels is None else labels
-    arguments = (rows, weights, labels, *factors, centres, cutoff, wanted, out, squares)
+    arguments = (rows, weights, labels), (*factors,), centres, (cutoff, wanted, out, squares)
 
-    is_diagonal = factors.whiteners.ndim == 2
-    if is_diagonal:
-        log_likelihood = _kernels.diagonal_pass(*arguments)
-    elif len(centres) < len(factors.means):
+    geometry = "diagonal" if factors.whiteners.ndim == 2 else "dense"
+    if factors.is_shared and len(centres) == 1:
         log_likelihood = _kernels.shared_pass(*arguments)
+    elif _may_screen(block, factors, wanted) and (
+        depth := getattr(_kernels, f"{geometry}_depth")(rows, *factors, cutoff)
+    ):
+        log_likelihood = getattr(_kernels, f"{geometry}_screened_pass")(*arguments, depth)
     else:
-        log_likelihood = _kernels.dense_pass(*arguments)
+        log_likelihood = getattr(_kernels, f"{geometry}_pass")(*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
     if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
-    if wanted == MOMENTS:
-        out[:] = 0
-    kernel = _kernels.diagonal_pass_with_gaps if is_diagonal else _kernels.dense_pass_with_gaps
-    log_likelihood = kernel(*arguments)
+    log_likelihood = getattr(_kernels, f"{geometry}_pass_with_gaps")(*arguments)
     if wanted == SCORES and block.labels is None:
         out[is_gap.all(axis=1)] = 0  # Exactly, where rounding would leave 1e-16.
     return log_likelihood
+
+
+def _may_screen(block: Block, factors: Factors, wanted: int) -> bool:
+    n, d = block.rows.shape
+    if d < 12 or n < 128 or len(factors.means) == 1 or n * factors.cost < _SHORTEST_SCREENED:
+        return False
+    return block.labels is None and wanted not in (DISTANCES, DEVIANCES)

@@ -1,0 +1,149 @@
+"""Skipping the distances that cannot matter, when clusters are well separated.
+
+The first columns alone give a lower bound on each distance. Each row's likeliest component by
+that bound is measured in full, and then only those whose bound leaves them above the cutoff.
+The rest keep their bounds, which Bayes' rule drops just as it would their distances.
+"""
+
+from numba import types
+
+from gmm_em._kernels import distances, posterior, tiles
+from gmm_em._kernels.compiling import Arrays, Kernel, allocating_stage, inline_stage, reads, stage
+from gmm_em._kernels.posterior import LIMIT, PEAK
+from gmm_em._kernels.vectors import (
+    LANES,
+    at,
+    load,
+    lowest_bit,
+    put,
+    splat,
+    total,
+    where_greater,
+    which_greater,
+    zeros,
+)
+from gmm_em._records import BEST, Array
+
+
+def choose_depth(rows: Array, offsets: Array, means: Array, factors: Array, cutoff: float) -> int:
+    """How many columns to screen by, as tried on one panel; 0 if screening would not pay.
+
+    Costs are measured ones, in multiply-adds for each row and component.
+    """
+    n_components, d = means.shape
+    height, panels, work = tiles.prepare(LANES, d, d, n_components)
+    table, notes, _ = posterior.prepare(n_components, height)
+    tiles.fill_panels(rows, 0, LANES, d, panels)
+    is_dense, is_spherical = factors.ndim == 3, factors.shape[1] < d
+    whole = d * (d + 8) / 2 if is_dense else (1 if is_spherical else 2) * d + 8 * d / n_components
+    each = 1.2 * whole + 12 * d + 200 if is_dense else 4 * d + 200
+    best, least, depth = 0, 0.9 * whole, d
+    while depth >= 4:
+        distances.measure(panels, 1, depth, means, factors, 0, n_components, work, table)
+        if depth == d:
+            posterior.find_peaks(table, 1, offsets, False, notes)
+        left = splat(0.0)
+        for k in range(n_components):
+            gap = at(offsets, (k,)) - 0.5 * load(table, (k, 0)) - load(notes, (PEAK, 0))
+            left += where_greater(cutoff, gap, 0.0, 1.0)
+        rest = 12 + each * total(left) / (LANES * n_components)
+        if rest > least:
+            break
+        cost = rest + depth * ((depth + 12) / 2 if is_dense else 2 if is_spherical else 3)
+        if cost < least:
+            best, least = depth, cost
+        depth = (depth * 2 // 3 if depth < d else d // 2) // 4 * 4
+    return best
+
+
+dense_depth, diagonal_depth = (
+    Kernel(
+        choose_depth,
+        (reads(2, layout="A"), reads(1), reads(2), reads(axes, layout="A"), types.float64),
+    )
+    for axes in (3, 2)
+)
+
+
+@allocating_stage
+def prepare(means: Array, factors: Array, height: int) -> Arrays:
+    """Lists of rows; and room for dense distances, or else the diagonal model padded as a tile."""
+    n_components, d = means.shape
+    lists = zeros((n_components, height + 1), 0)
+    if factors.ndim == 3:
+        return lists, zeros((n_components, height), 0.0), None
+    return lists, tiles.widened(means, n_components, d), tiles.widened(factors, n_components, d)
+
+
+@stage
+def list_rivals(table: Array, n_panels: int, offsets: Array, notes: Array, lists: Array) -> None:
+    """List each row under the other components whose bounds are within its limit."""
+    for k in range(len(table)):
+        guess = splat(k + 0.0)
+        for row in range(0, n_panels * LANES, LANES):
+            miss = load(notes, (BEST, row)) - guess
+            log_joint = at(offsets, (k,)) - 0.5 * load(table, (k, row))
+            # A limit of NaN excludes nothing, so that the row's gap shows in its score.
+            is_out = which_greater(load(notes, (LIMIT, row)), log_joint)
+            bits = which_greater(miss * miss, 0.0) & ~is_out
+            while bits:
+                append(lists, k, row + lowest_bit(bits))
+                bits &= bits - 1
+
+
+@inline_stage
+def append(lists: Array, k: int, row: int) -> None:
+    """``lists[k]`` holds a count, and then that many rows."""
+    count = at(lists, (k, 0)) + 1
+    put(lists, (k, 0), count)
+    put(lists, (k, count), row)
+
+
+@stage
+def complete(
+    tile: Array,
+    n_panels: int,
+    offsets: Array,
+    means: Array,
+    factors: Array,
+    cutoff: float,
+    screen: Arrays,
+    panels: Array,
+    work: Array,
+    table: Array,
+    notes: Array,
+) -> None:
+    """Replace the bounds that matter by distances."""
+    lists = screen[0]
+    posterior.find_peaks(table, n_panels, offsets, True, notes)
+    for row in range(n_panels * LANES):
+        append(lists, int(at(notes, (BEST, row))), row)
+    for are_rivals in range(2):
+        if are_rivals:
+            list_rivals(table, n_panels, offsets, notes, lists)
+        for k in range(len(table)):
+            count = at(lists, (k, 0))
+            if count == 0:
+                continue
+            put(lists, (k, 0), 0)
+            if factors.ndim == 3:
+                d, n_picked = means.shape[1], (count + LANES - 1) // LANES
+                for i in range(count):
+                    row = at(lists, (k, i + 1))
+                    for j in range(d):
+                        put(panels, (i // LANES, j, i % LANES), at(tile, (row, j)))
+                distances.measure(panels, n_picked, d, means, factors, k, k + 1, work, screen[1])
+            for i in range(count):
+                row = at(lists, (k, i + 1))
+                if factors.ndim == 3:
+                    distance = at(screen[1], (k, i))
+                else:
+                    length = splat(0.0)
+                    for j in range(0, tile.shape[1], LANES):
+                        y = (load(tile, (row, j)) - load(screen[1], (k, j))) * load(
+                            screen[2], (k, j)
+                        )
+                        length += y * y
+                    distance = total(length)
+                put(table, (k, row), distance)
+                put(notes, (LIMIT, row), at(offsets, (k,)) - 0.5 * distance + cutoff)
