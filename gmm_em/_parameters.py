@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.utils import check_array
 
 from gmm_em import _kernels
-from gmm_em._records import Array, Factors, FitError, stacked
+from gmm_em._records import LOG_ROOT_2PI, Array, Factors, FitError, stacked
 from gmm_em._shapes import TIED, Shape
-from gmm_em._threads import serial_blas
+from gmm_em._threads import ordered_sum, serial_blas
 
-_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+_THREADED_WORK = 2e6  # In cubes of d: half a millisecond.
 LEAST_WEIGHT = 1e-300  # That of an empty component; its logarithm is finite.
 
 
@@ -26,9 +26,9 @@ class Parameters(NamedTuple):
     @classmethod
     def of(cls, weights: Array, means: Array, covariances: Array) -> Self:
         """Factor the covariances. Weights must be positive."""
-        whiteners, mean_log_scales = _whiteners(covariances)
-        offsets = np.log(weights) + (mean_log_scales - _LOG_ROOT_2PI) * means.shape[1]
-        return cls(weights, means, covariances, Factors(offsets, means, whiteners))
+        if (found := _factored(weights, means.shape[1], covariances)) is None:
+            raise _factoring_error(covariances)
+        return cls(weights, means, covariances, Factors(found[0], means, found[1]))
 
     def take(self, components: Any, shape: Shape) -> "Parameters":
         """These components, in this order."""
@@ -38,16 +38,29 @@ class Parameters(NamedTuple):
         return Parameters(self.weights[components], factors.means, self.covariances[own], factors)
 
 
-def _whiteners(covariances: Array) -> tuple[Array, Array]:
-    whiteners, mean_log_scales = np.zeros(covariances.shape), np.empty(len(covariances))
-    if _kernels.whiten_stack(stacked(covariances), stacked(whiteners), mean_log_scales):
-        return whiteners, mean_log_scales
-    if not np.abs(covariances).max() < 1e300:
-        raise FitError(
-            "A variance overflows: the values in X are too large, or too few "
-            " cells are observed for this covariance model. Rescale X, or use a simpler model."
+def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array] | None:
+    """The offsets and whiteners, or None if a covariance is not positive definite."""
+    whiteners, offsets = np.zeros(covariances.shape), np.empty(len(weights))
+    stacks = stacked(covariances), stacked(whiteners)
+    if d < 48 or len(covariances) == 1 or stacks[0].shape[1] * covariances.size < _THREADED_WORK:
+        n_failures = not _kernels.whiten_stack(weights, d, *stacks, offsets)
+    else:
+        n_failures = ordered_sum(
+            lambda k: (
+                not _kernels.whiten_stack(weights[k], d, stacks[0][k], stacks[1][k], offsets[k])
+            ),
+            [slice(k, k + 1) for k in range(len(weights))],
         )
-    raise FitError(
+    return None if n_failures else (offsets, whiteners)
+
+
+def _factoring_error(covariances: Array) -> FitError:
+    if not np.abs(covariances).max() < 1e300:
+        return FitError(
+            "A variance overflows: the values in X are too large, or too few cells are observed "
+            "for this covariance model. Rescale X, or use a simpler model."
+        )
+    return FitError(
         "Fitting the mixture model failed because some components have ill-defined empirical "
         "covariance (too few distinct rows, or redundant columns). Use reg_covar='auto', "
         "increase reg_covar, or decrease the number of components."
@@ -68,7 +81,7 @@ def factors_from_cholesky(weights: Array, means: Array, cholesky: Array, n_rows:
             whiteners = np.ascontiguousarray(whiteners)
         scales = whiteners.diagonal(0, 1, 2)
     with np.errstate(divide="ignore", invalid="ignore"):
-        offsets = np.log(weights) + np.log(np.abs(scales)).sum(axis=1) - d * _LOG_ROOT_2PI
+        offsets = np.log(weights) + np.log(np.abs(scales)).sum(axis=1) - d * LOG_ROOT_2PI
     if not (math.isfinite(offsets.max()) and math.isfinite(means.sum())):
         raise ValueError(
             "The model's weights_, means_ or precisions_cholesky_ hold a negative weight, "
@@ -130,9 +143,10 @@ def checked_stack(values: Any, shape: Shape, n_components: int, d: int, kind: st
 
 
 def is_positive_definite(stack: Array) -> bool:
-    stack = stacked(stack)
-    return _kernels.whiten_stack(stack, np.zeros(stack.shape), np.empty(len(stack)))
+    return _factored(np.ones(len(stack)), stack.shape[-1], stack) is not None
 
 
 def inverted(stack: Array) -> Array:
-    return inverses(_whiteners(stack)[0])
+    if (found := _factored(np.ones(len(stack)), stack.shape[-1], stack)) is None:
+        raise _factoring_error(stack)
+    return inverses(found[1])

@@ -1,5 +1,6 @@
 """The plain records that pass between the layers."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +28,7 @@ UNDERFLOW = -707.0
 
 MOST_MAGNIFIED = 1e4  # Rounding errors this many times larger leave twelve digits.
 NO_FLOOR = np.zeros(1)
+LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class FitError(ValueError):

@@ -40,15 +40,17 @@ class Maximizer:
         """The best parameters for centred statistics, given the previous covariances."""
         weights, means, covariances = self.fixed
         counts = statistics.counts
-        total = sum(counts.tolist())  # Quicker than NumPy on so few.
+        total = sum(listed := counts.tolist())  # Quicker than NumPy on so few.
+        has_empty = min(listed) < total * 1e-200
         if weights is None:
-            weights = np.maximum(counts / total, LEAST_WEIGHT)
+            weights = np.maximum(counts / total, LEAST_WEIGHT) if has_empty else counts / total
         if means is None:
             means = statistics.centres
         else:
             statistics = statistics.about(means)
         if covariances is None:
-            counts = np.maximum(counts, total * 1e-200)  # An empty component has no scatter.
+            if has_empty:  # It has no scatter either.
+                counts = np.maximum(counts, total * 1e-200)
             covariances = self.model.estimate(counts, statistics.squares, self.regularise, previous)
         return Parameters.of(weights, means, covariances)
 

@@ -21,7 +21,7 @@ class Ridge:
 
     def __call__(self, covariances: Array) -> Array:
         variances = diagonals(covariances)
-        variances += self.amount
+        variances += self.variances
         return covariances
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core.compiler import Compiler
 
 from gmm_em._kernels.pipeline import Pipeline
 
@@ -27,11 +28,10 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def stage(function: Function, **options: bool) -> Function:
+def stage(function: Function, **options: Any) -> Function:
     """Decorate a function that only other compiled functions call."""
-    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, **{"_nrt": False, **options})(
-        function
-    )
+    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False} | options
+    dispatcher = numba.njit(**options)(function)
     resolve = dispatcher.get_call_template
     # Or numba would compile it again for each literal argument.
     dispatcher.get_call_template = lambda args, kws: resolve([*map(types.unliteral, args)], kws)
@@ -40,6 +40,7 @@ def stage(function: Function, **options: bool) -> Function:
 
 allocating_stage = partial(stage, _nrt=True)  # Reference counts take time to compile.
 inline_stage = partial(stage, forceinline=True)
+unrolled_stage = partial(stage, pipeline_class=Compiler)
 
 
 def reads(ndim: int, dtype: Any = types.float64, layout: str = "C") -> Any:

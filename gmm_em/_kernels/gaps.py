@@ -11,13 +11,9 @@ have one line, ``precisions[0, j, k]``. Gaps ``starts[row]`` to ``starts[row + 1
 row's, and ``gaps[gap]`` is (row, column).
 """
 
-import math
-
 from gmm_em._kernels.compiling import allocating_stage, stage
 from gmm_em._kernels.vectors import LANES, Vector, at, load, log, put, splat, store, zeros
-from gmm_em._records import Array
-
-LOG_2PI = math.log(2 * math.pi)
+from gmm_em._records import LOG_ROOT_2PI, Array
 
 
 @allocating_stage
@@ -144,7 +140,7 @@ def condition(
                     for b in range(m):
                         fill += load(block, (a, b)) * load(work, (d + b,))
                     store(fills, (start + a, k), load(means, (at(gaps, (start + a, 1)), k)) - fill)
-            store(corrections, (row, k), log_determinant - m * LOG_2PI)
+            store(corrections, (row, k), log_determinant - 2 * m * LOG_ROOT_2PI)
 
 
 @stage

@@ -10,7 +10,7 @@ from numba import types
 
 from gmm_em._kernels.compiling import allocating_stage, inline_stage, kernel, reads, stage, writes
 from gmm_em._kernels.vectors import LANES, Vector, at, load, put, splat, store, zeros
-from gmm_em._records import Array
+from gmm_em._records import LOG_ROOT_2PI, Array
 
 _DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
 
@@ -63,9 +63,11 @@ def invert_transpose(upper: Array, lower: Array, out: Array, k: int) -> None:
             put(out, (k, i, j), at(lower, (i, j)))
 
 
-@kernel(writes(3), writes(3), writes(1))
-def whiten_stack(covariances: Array, whiteners: Array, mean_log_scales: Array) -> bool:
-    """Write inv(L) over zeros, where L L' is the covariance, and the mean log of its diagonal.
+@kernel(reads(1), types.intp, reads(3), writes(3), writes(1))
+def whiten_stack(
+    weights: Array, n_features: int, covariances: Array, whiteners: Array, offsets: Array
+) -> bool:
+    """Write inv(L) over zeros, where L L' is the covariance, and log(weight * peak density).
 
     A matrix of one line is a diagonal. Return False if one is not positive definite.
     """
@@ -85,7 +87,9 @@ def whiten_stack(covariances: Array, whiteners: Array, mean_log_scales: Array) -
                 total, product = total + math.log(product), 1.0
         if not -math.inf < total < math.inf:
             return False
-        put(mean_log_scales, (k,), total / d)
+        peak = (total / d - LOG_ROOT_2PI) * n_features
+        for sharer in range(k, len(weights) if len(covariances) == 1 else k + 1):
+            put(offsets, (sharer,), math.log(at(weights, (sharer,))) + peak)
     return True
 
 

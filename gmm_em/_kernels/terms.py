@@ -9,7 +9,7 @@ Terms take the place of the columns in ``panels[p, term, lane]``. A spherical mo
 its distances, and after that t^2 for its sums.
 """
 
-from gmm_em._kernels.compiling import allocating_stage, inline_stage, stage
+from gmm_em._kernels.compiling import allocating_stage, inline_stage, stage, unrolled_stage
 from gmm_em._kernels.vectors import (
     LANES,
     add_halves,
@@ -135,7 +135,7 @@ def distances(panels: Array, n_panels: int, slopes: Array, table: Array) -> None
         k0 = stop
 
 
-@stage
+@unrolled_stage
 def add_sums(panels: Array, n_panels: int, table: Array, totals: Array) -> None:
     """Add ``table @ terms'`` to ``totals``. Each half of a vector holds one term's sum.
 
@@ -147,22 +147,24 @@ def add_sums(panels: Array, n_panels: int, table: Array, totals: Array) -> None:
         k4, k5 = k3 + (k3 + 1 < stop), stop - 1
         for j in range(0, totals.shape[1], 2):
             s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
-            for row in range(0, n_panels * LANES, LANES // 2):
-                x = load_halves(panels, (row // LANES, j, row % LANES), LANES)
-                s0 += x * load_halves(table, (k0, row), 0)
-                s1 += x * load_halves(table, (k1, row), 0)
-                s2 += x * load_halves(table, (k2, row), 0)
-                s3 += x * load_halves(table, (k3, row), 0)
-                if k4 > k3:
-                    s4 += x * load_halves(table, (k4, row), 0)
-                    if k5 > k4:
-                        s5 += x * load_halves(table, (k5, row), 0)
+            for p in range(n_panels):
+                for lane in range(0, LANES, LANES // 2):
+                    x, row = load_halves(panels, (p, j, lane), LANES), p * LANES + lane
+                    s0 += x * load_halves(table, (k0, row), 0)
+                    s1 += x * load_halves(table, (k1, row), 0)
+                    s2 += x * load_halves(table, (k2, row), 0)
+                    s3 += x * load_halves(table, (k3, row), 0)
+                    if k4 > k3:
+                        s4 += x * load_halves(table, (k4, row), 0)
+                        if k5 > k4:
+                            s5 += x * load_halves(table, (k5, row), 0)
             add_halves(totals, (k0, j), s0)
             add_halves(totals, (k0 + 1, j), s1)
             add_halves(totals, (k0 + 2, j), s2)
             add_halves(totals, (k0 + 3, j), s3)
-            add_halves(totals, (k0 + 4, j), s4)
-            add_halves(totals, (k0 + 5, j), s5)
+            if k4 > k3:
+                add_halves(totals, (k4, j), s4)
+                add_halves(totals, (k4 + 1, j), s5)
         k0 = stop
 
 
