@@ -15,7 +15,7 @@ from gmm_em._parameters import Parameters, is_positive_definite
 from gmm_em._records import Array, FitError
 from gmm_em._threads import serial_blas
 
-_MEMORY = 5
+_MEMORY = 8
 _PLAIN_STEPS = 2  # EM's first steps are long enough as they are.
 _LEAST_KEPT = 0.2  # No weight or variance may fall below this share of EM's own value.
 
@@ -70,6 +70,9 @@ class Accelerator:
             shares.append(move @ slopes[0] / curvature)
             slopes = slopes - shares[-1] * change
         step = slopes[1]
+        if self.memory:  # Directions not yet seen are likely to be as flat as the last one.
+            _, change, curvature = self.memory[-1]
+            step = step * (curvature / min(max(change[0] @ change[1], 1e-4 * curvature), curvature))
         for move, change, curvature in self.memory:
             step = step + (shares.pop() - change[0] @ step / curvature) * move
         return step
