@@ -19,12 +19,13 @@ from gmm_em._arrays import in_library_of
 from gmm_em._fitted import FittedMixture
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._fitting.fitter import Fit, Fitter, Plan
+from gmm_em._fitting.maximizer import count_parameters
 from gmm_em._fitting.online import Stream
 from gmm_em._fitting.reporting import reporter_for
 from gmm_em._fitting.survey import Survey
 from gmm_em._mixture import Mixture
 from gmm_em._records import BEST, Array
-from gmm_em._sources import ArraySource, Batches, BatchSource, Source, open_source
+from gmm_em._sources import Batches, BatchSource, Source, open_source
 from gmm_em._threads import shared_helpers
 
 
@@ -282,9 +283,11 @@ class EMGaussianMixture(FittedMixture):
                 yield Fitter(survey, plan, reporter)
 
     def _keep(self, fit: Fit, fitter: Fitter) -> None:
-        dtype = fitter.source.dtype
+        dtype, plan = fitter.source.dtype, fitter.plan
         self._write(fitter.in_order(fit.parameters), dtype)
-        self.n_parameters_ = fit.maximize.n_parameters(*self.means_.shape)
+        self.n_parameters_ = count_parameters(
+            plan.model, plan.n_components, fitter.source.n_features, plan.fixed
+        )
         self.converged_ = fit.converged
         self.n_iter_ = len(fit.history)
         self.lower_bound_ = dtype(fit.log_likelihood)
@@ -293,7 +296,7 @@ class EMGaussianMixture(FittedMixture):
         self.__dict__.pop("labels_", None)
 
     def _finish(self, fit: Fit, source: Source) -> None:
-        if isinstance(source, ArraySource) and source.is_on_host:
+        if source.is_on_host:
             self.labels_ = self._assign(source)
         if fit.trouble:
             warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=5)

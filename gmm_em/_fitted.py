@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gmm_em import _sampling, _scoring
 from gmm_em._arrays import in_library_of
 from gmm_em._fitting.covariance_models import covariance_model
+from gmm_em._fitting.maximizer import count_parameters
 from gmm_em._fitting.regularisers import Floor, relative_floor
 from gmm_em._imputing import impute
 from gmm_em._mixture import Mixture
@@ -111,7 +112,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
     ) -> dict[str, float]:
         size = getattr(self, "n_parameters_", 0)
         if getattr(self, "_fitted_as", ())[1:] != factors.means.shape:  # Assigned by hand.
-            size = count_parameters(self.covariance_type, *factors.means.shape)
+            size = count_parameters(covariance_model(self.covariance_type), *factors.means.shape)
         return _scoring.criteria(source, factors, size, with_icl)
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Factors]:
@@ -186,9 +187,3 @@ class FittedMixture(DensityMixin, BaseEstimator):
         self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
         self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
         self._fitted_as = self.covariance_type, n_components, d
-
-
-def count_parameters(covariance_type: str, n_components: int, d: int) -> int:
-    return (
-        n_components * (d + 1) - 1 + covariance_model(covariance_type).n_parameters(n_components, d)
-    )

@@ -124,7 +124,9 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
     ) -> Array:
         """`fit`, and return each row's component, (n,)."""
         self.fit(X, y, sample_weight, labels)
-        return in_library_of(X, self._best._assign(open_source(X, sample_weight, labels)[0]))
+        if hasattr(self, "labels_"):
+            return in_library_of(X, self.labels_.copy())
+        return self._best._assign(open_source(X, sample_weight, labels)[0])
 
     def predict(self, X: ArrayLike) -> Array:
         """The best model's most probable component, (n,), for rows (n, d)."""

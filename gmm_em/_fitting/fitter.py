@@ -11,12 +11,12 @@ from sklearn.utils import check_random_state
 from gmm_em._fitting.collapse import find_collapsed
 from gmm_em._fitting.covariance_models import CovarianceModel
 from gmm_em._fitting.loop import Step
-from gmm_em._fitting.maximizer import Given, Maximizer
+from gmm_em._fitting.maximizer import NOTHING, Given, Maximizer
 from gmm_em._fitting.regularisers import Ridge
 from gmm_em._fitting.reporting import Reporter
 from gmm_em._fitting.search import Effort, Search
 from gmm_em._fitting.starts import Starter, matched_to_given
-from gmm_em._fitting.stopping import NearOptimum, Run, stopping_rule
+from gmm_em._fitting.stopping import Run, stopping_rule
 from gmm_em._fitting.survey import Survey
 from gmm_em._parameters import Parameters
 from gmm_em._records import FitError
@@ -126,7 +126,7 @@ class Fitter:
         elif plan.given.n_given == 3:
             start = Parameters.of(*plan.given)
         elif by_search:
-            free = replace(maximize, fixed=Given())
+            free = replace(maximize, fixed=NOTHING)
             search = Search(self.survey, free, plan.n_components, self._rng)
             start = search.best_start(plan.effort, plan.hints)
             maximize = replace(search.maximize, fixed=plan.fixed)
@@ -141,13 +141,16 @@ class Fitter:
     def _run(self, fit: Fit, reporter: Reporter) -> Iterator[Fit]:
         plan = self.plan
         earlier = plan.resume[1] if plan.resume else []
-        run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier])
+        is_feasible = self.is_searched and not plan.given.n_given
+        run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier], is_feasible)
+        rule = stopping_rule(
+            plan.stop_on,
+            plan.tol,
+            self.source,
+            is_rough=plan.effort.is_rough,
+            is_warm=bool(plan.resume),
+        )
         fit.history, fit.trouble = [], ""
-        rule = stopping_rule(plan.stop_on, plan.tol, plan.effort.is_rough, self.source)
-        if self.is_searched and not plan.given.n_given:
-            run.first_fall = run.rounding
-        if plan.resume and isinstance(rule, NearOptimum):
-            rule = NearOptimum(rule.margin, is_warm=True)
         for step in run.advance(rule, plan.max_iter):
             fit.history.append(step.log_likelihood)
             fit.parameters, fit.converged = step.after, run.converged

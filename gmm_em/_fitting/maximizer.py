@@ -30,11 +30,14 @@ class Given(NamedTuple):
         return Parameters.of(*(found if given is None else given for given, found in pairs))
 
 
+NOTHING = Given()
+
+
 @dataclass
 class Maximizer:
     model: CovarianceModel
     regularise: Regulariser
-    fixed: Given = Given()  # noqa: RUF009
+    fixed: Given = NOTHING
 
     def __call__(self, statistics: Statistics, previous: Array | None) -> Parameters:
         """The best parameters for centred statistics, given the previous covariances."""
@@ -70,6 +73,9 @@ class Maximizer:
         sums[:, d] = weights
         return Statistics(means, sums, squares, 0.0)
 
-    def n_parameters(self, n_components: int, d: int) -> int:
-        sizes = n_components - 1, n_components * d, self.model.n_parameters(n_components, d)
-        return sum(size for size, fixed in zip(sizes, self.fixed, strict=True) if fixed is None)
+
+def count_parameters(
+    model: CovarianceModel, n_components: int, d: int, fixed: Given = NOTHING
+) -> int:
+    sizes = n_components - 1, n_components * d, model.n_parameters(n_components, d)
+    return sum(size for size, values in zip(sizes, fixed, strict=True) if values is None)

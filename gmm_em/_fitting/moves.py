@@ -65,21 +65,16 @@ def prune(
     weights, factors = parameters.weights.copy(), parameters.factors
     deviances = _passes.evaluate(factors, DEVIANCES, sample.block)
     log_joint = np.maximum(factors.offsets - deviances / 2, -1e200)
-    every_row, total = np.arange(len(log_joint)), sample.weights.sum()
+    total = sample.weights.sum()
     bias = np.zeros(len(weights))
     bias[list(spared)] = 1e280
     bias[is_collapsed] = -1e250
     bias[sample.classes] = np.inf
     is_removed = np.zeros(len(weights), bool)
-    for _ in range(len(weights) - n_kept):
-        first = log_joint.argmax(axis=1)
-        best = log_joint[every_row, first]
-        log_joint[every_row, first] = -1e300
-        second = log_joint.argmax(axis=1)
-        lead = best - log_joint[every_row, second]
-        log_joint[every_row, first] = best
+    first, second, lead = _two_likeliest(log_joint.copy())
+    for n_left in range(len(weights) - 1, n_kept - 1, -1):
         # Between its two likeliest components, what a row loses if either one goes.
-        loss = np.log1p(np.exp(-lead)) * sample.weights
+        loss = np.log1p(np.exp(-np.minimum(lead, 50))) * sample.weights
         losses = np.bincount(first, loss + lead * sample.weights, len(weights))
         losses += np.bincount(second, loss, len(weights))
         k = np.argmin(losses + total * np.log1p(-np.minimum(weights, 0.999)) + bias)
@@ -87,8 +82,20 @@ def prune(
         heirs = np.bincount(second, sample.weights * (first == k), len(weights))
         weights += weights[k] * heirs / max(heirs.sum(), 1e-300)
         is_removed[k], bias[k], log_joint[:, k] = True, np.inf, -1e300
+        if n_left > n_kept:
+            bereft = np.flatnonzero((first == k) | (second == k))
+            first[bereft], second[bereft], lead[bereft] = _two_likeliest(log_joint[bereft])
 
     kept = np.arange(n_kept)  # Newcomers take the free places, so that labels keep theirs.
     kept[is_removed[:n_kept]] = n_kept + np.flatnonzero(~is_removed[n_kept:])
     survivors = parameters.take(kept, shape)
     return Parameters.of(weights[kept] / weights[kept].sum(), *survivors[1:3])
+
+
+def _two_likeliest(log_joint: Array) -> tuple[Array, Array, Array]:
+    """Each row's first and second component, and the lead between them. It spoils its argument."""
+    rows, first = np.arange(len(log_joint)), log_joint.argmax(axis=1)
+    best = log_joint[rows, first]
+    log_joint[rows, first] = -1e300
+    second = log_joint.argmax(axis=1)
+    return first, second, best - log_joint[rows, second]

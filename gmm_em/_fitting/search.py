@@ -8,7 +8,7 @@ import numpy as np
 
 from gmm_em._fitting import moves
 from gmm_em._fitting.collapse import THINNEST, pooled_variances
-from gmm_em._fitting.maximizer import Maximizer
+from gmm_em._fitting.maximizer import Maximizer, count_parameters
 from gmm_em._fitting.regularisers import Floor
 from gmm_em._fitting.sample import k_means
 from gmm_em._fitting.starts import first_parameters, partition_statistics, respect_labels
@@ -84,7 +84,7 @@ class Search:
     def _confirm(self, ranking: list[Trial]) -> None:
         """Race the leaders again on a larger sample, if luck could have ordered them."""
         n_rows, leaders = len(self.sample.weights), ranking[:1]
-        size = self.maximize.n_parameters(*ranking[0].parameters.means.shape)
+        size = count_parameters(self.maximize.model, *ranking[0].parameters.means.shape)
         luck = size / n_rows + 4 / n_rows**0.5
         for trial in ranking[1:]:
             gaps = [abs(leader.merit[1] - trial.merit[1]) for leader in leaders]

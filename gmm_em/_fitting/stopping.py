@@ -19,7 +19,9 @@ from gmm_em._sources import Source
 Rule = Callable[[list[float], Step], bool]
 
 
-def stopping_rule(stop_on: str, tol: float | None, is_rough: bool, source: Source) -> Rule:
+def stopping_rule(
+    stop_on: str, tol: float | None, source: Source, *, is_rough: bool, is_warm: bool
+) -> Rule:
     """``tol`` is None for "auto"."""
     if stop_on == "responsibilities":
         return partial(_responsibilities_settled, source, 1e-4 if tol is None else tol)
@@ -27,7 +29,7 @@ def stopping_rule(stop_on: str, tol: float | None, is_rough: bool, source: Sourc
         return partial(_small_relative_change, 1e-8 if tol is None else tol)
     if tol is not None:
         return partial(_small_change, tol)
-    return ROUGHLY if is_rough else NearOptimum(1e-6)
+    return NearOptimum(ROUGHLY.margin if is_rough else 1e-6, is_warm)
 
 
 def _small_change(tol: float, history: list[float], step: Step) -> bool:
@@ -84,12 +86,14 @@ class Run:
         start: Parameters,
         accelerate: bool,
         history: list[float] | None = None,
+        is_feasible: bool = False,
     ) -> None:
+        """``is_feasible`` says that the start is known to meet the model's constraints."""
         self.steps = iterate(source, maximize, start, accelerate)
         # A ridge can truly lower the likelihood on the way to its fixed point.
         self.rounding = 1e-7 if isinstance(maximize.regularise, Ridge) else math.inf
         self.history = history or []
-        self.first_fall = 1e-9  # Beyond that, the start just did not meet the constraints.
+        self.first_fall = self.rounding if is_feasible else 1e-9
         self.converged = False
         self.step: Step = None  # type: ignore[assignment]
 

@@ -13,13 +13,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from gmm_em import _scoring
 from gmm_em._fitting.fitter import Fitter, Plan
-from gmm_em._fitting.maximizer import Maximizer
-from gmm_em._fitting.regularisers import Ridge
+from gmm_em._fitting.maximizer import count_parameters
 from gmm_em._fitting.reporting import Reporter
 from gmm_em._fitting.search import Effort
 from gmm_em._fitting.survey import Survey
 from gmm_em._records import FitError
-from gmm_em._sources import ArraySource
 
 _FIRST_MODEL = Effort(n_starts=4, n_moves=0, is_rough=True)
 _LATER_MODEL = Effort(n_starts=0, n_moves=0, is_rough=True)
@@ -46,8 +44,7 @@ def sweep(
     report: Callable[[Candidate], Any],
 ) -> list[Candidate]:
     """The candidates, each with its fit and figures or the reason why it has none."""
-    is_local = isinstance(survey.source, ArraySource) and survey.source.is_on_host
-    run = Parallel(n_jobs if is_local else 1, return_as="generator")
+    run = Parallel(n_jobs if survey.source.is_on_host else 1, return_as="generator")
     groups = [list(group) for _, group in groupby(candidates, lambda c: c.plan.n_components)]
     done = []
     for group in run(delayed(_fit_roughly)(survey, group) for group in groups):
@@ -91,7 +88,7 @@ def _refit(survey: Survey, candidate: Candidate, ranking: list[Candidate]) -> Ca
 def _fitted(survey: Survey, candidate: Candidate, effort: Effort, hints: list[Any]) -> Candidate:
     plan, source, census = candidate.plan, survey.source, survey.source.census
     n_components, d = plan.n_components, source.n_features
-    size = Maximizer(plan.model, Ridge(0), plan.fixed).n_parameters(n_components, d)
+    size = count_parameters(plan.model, n_components, d, plan.fixed)
     outcome = Candidate(candidate.name, plan, size)
     fewest = plan.model.fewest_rows(n_components, d)
     if census.weight / census.row_weight < fewest - 0.5 or census.n_rows < n_components:

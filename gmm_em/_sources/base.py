@@ -65,6 +65,7 @@ class Source(ABC):
 
     n_features: int
     dtype: type[np.floating]
+    is_on_host = False  # Whether the rows are one array in host memory.
 
     @abstractmethod
     def reduce(self, function: Callable[[Block], Result], cost: float) -> Result:
