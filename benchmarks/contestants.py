@@ -115,15 +115,25 @@ def gmmx(X, kind, means, variance):
 
 ARMADILLO = """
 #include <armadillo>
+#include <sstream>
 using namespace arma;
-extern "C" void em(REAL* rows, REAL* means, long n, long d, long k, double variance, long steps) {
+// Returns the lines of its progress report, if that is asked for: one for each iteration.
+extern "C" int em(REAL* rows, REAL* means, long n, long d, long k, double variance, long steps,
+                  bool reports) {
   Mat<REAL> X(rows, d, n, false), M(means, d, k, false);
   MODEL model;
   model.reset(d, k);
   model.set_means(M);
   model.SETTER(model.COVARIANCES * REAL(variance));
-  model.learn(X, k, eucl_dist, keep_existing, 0, steps, REAL(1e-6 * variance), false);
+  std::ostringstream report;
+  auto* console = std::cout.rdbuf(report.rdbuf());
+  model.learn(X, k, eucl_dist, keep_existing, 0, steps, REAL(1e-6 * variance), reports);
+  std::cout.rdbuf(console);
   M = model.means;
+  std::istringstream lines(report.str());
+  int count = 0;
+  for (std::string line; std::getline(lines, line);) count += line.find("EM: it") != line.npos;
+  return count;
 }
 """
 
@@ -141,11 +151,13 @@ def armadillo(X, kind, means, variance):
         command = ["g++", *defines, *flags.split(), "-o", library]
         subprocess.run(command, input=ARMADILLO.encode(), check=True)
     em = ctypes.CDLL(str(library)).em
-    em.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_long] * 3 + [ctypes.c_double, ctypes.c_long]
+    em.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_long] * 3
+    em.argtypes += [ctypes.c_double, ctypes.c_long, ctypes.c_bool]
 
-    def run(n):
-        em(X.ctypes, (found := means.copy()).ctypes, *X.shape, len(means), variance, n)
-        return found
+    def run(n, counts=False):
+        found = means.copy()
+        count = em(X.ctypes, found.ctypes, *X.shape, len(means), variance, n, counts)
+        return count if counts else found
 
     return run
 
@@ -188,19 +200,28 @@ def measure(name, *problem):
     if name == "mclust":
         return {"seconds": mclust_seconds(*problem)}
     run = globals()[name](*problem)
-    if name == "gmm_em":  # Loading the kernels is not the memory of a fit.
-        gmm_em(problem[0][:2000], *problem[1:])(1)
+    if name == "gmm_em":  # Loading the kernels is neither the time nor the memory of a fit.
+        run(20)
     with peak_memory() as memory:
         first, means = timed(run, 2)
     if name == "gmmx":  # It compiles for each number of iterations.
         first = timed(run, 2)[0]
     extra = int(np.clip(0.6 / first, 2, 20))
+    few, many = 2, 2 + extra
+    if name == "armadillo":  # It stops once the likelihood stands still.
+        many = run(many, counts=True)
+        few = min(few, many - 1)
     repeats = 3 if first < 0.5 or name == "gmm_em" else 2 if name in ("gmmx", "torchgmm") else 1
-    short = min([first, *(timed(run, 2)[0] for _ in range(repeats - 1))])
-    long, last_means = min((timed(run, 2 + extra) for _ in range(repeats)), key=lambda r: r[0])
+    repeats = 15 if first < 0.005 else repeats
+    short = min(timed(run, few)[0] for _ in range(repeats))
+    long, last_means = min((timed(run, many) for _ in range(repeats)), key=lambda r: r[0])
     if not np.isfinite(last_means).all() or np.array_equal(means, problem[2]):
         raise ValueError("the fit failed")
-    return {"seconds": (long - short) / extra, "megabytes": memory[0], "means": means.tolist()}
+    return {
+        "seconds": (long - short) / (many - few),
+        "megabytes": memory[0],
+        "means": means.tolist(),
+    }
 
 
 if __name__ == "__main__":

@@ -201,6 +201,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print_machine()
     for kind in TYPES:  # Compile first.
-        EMGaussianMixture(3, covariance_type=kind).fit(real("iris"))
+        for X in real("iris"), simulated(5000, 40, 8, 100):
+            EMGaussianMixture(8, covariance_type=kind).fit(X)
     for part in arguments.parts:
         {"optima": optima, "bic": bic, "large": large}[part](arguments.seeds)

@@ -137,15 +137,18 @@ def search():
     print_header(
         "GridSearchCV, K = 1 to 10", "seconds", "scikit-learn's", "speed-up", "best score's gain"
     )
+
+    def searched(make, n_jobs, **options):
+        grid = GridSearchCV(make(random_state=0, **options), {"n_components": range(1, 11)})
+        grid.set_params(n_jobs=n_jobs).fit(X[:200])  # Starts the workers.
+        return timed(grid.fit, X)[0], grid.best_score_
+
     for n_jobs in 1, 2:
-        searches = [
-            GridSearchCV(make(random_state=0), {"n_components": range(1, 11)}, n_jobs=n_jobs)
-            for make in (EMGaussianMixture, GaussianMixture)
-        ]
-        searches[0].fit(X[:200])  # Starts the workers for both.
-        ours, theirs = (timed(each.fit, X)[0] for each in searches)
-        gain = searches[0].best_score_ - searches[1].best_score_
-        print_row(f"n_jobs={n_jobs}", ours, theirs, theirs / ours, f"{gain:+.4f}")
+        theirs, their_score = searched(GaussianMixture, n_jobs)
+        for tol in "auto", 1e-3:
+            ours, score = searched(EMGaussianMixture, n_jobs, tol=tol)
+            gain = f"{score - their_score:+.4f}"
+            print_row(f"n_jobs={n_jobs}, tol={tol}", ours, theirs, theirs / ours, gain)
 
 
 def startup():

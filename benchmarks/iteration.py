@@ -33,6 +33,7 @@ LISTED = [
     ("tied", 200_000, 16, 16),
     ("spherical", 500_000, 8, 16),
 ]
+SEPARATED = [LISTED[1], LISTED[2], LISTED[5]]
 
 
 def made(kind, n, d, k, dtype="float64", is_separated=False):
@@ -60,7 +61,7 @@ def random_shapes(seed):
 
 def problems(part, seed):
     if part == "listed":
-        return (made(*shape) for shape in [*LISTED, (*LISTED[1], "float64", True)])
+        return (made(*shape) for shape in [*LISTED, *((*s, "float64", True) for s in SEPARATED)])
     if part == "single":
         return (made(*shape, "float32") for shape in LISTED)
     if part == "random":

@@ -108,7 +108,7 @@ def for_one_covariance(block: Arrays, model: Arrays, origin: Array, request: Req
         put(ones, (k, 0), 1.0)
     slopes, _ = terms.prepare(zeros((1, d), 0.0), white_means, ones, True)
     totals = zeros((n_components + terms.SPARE_LINES, d + d % 2), 0.0)
-    is_expanded = wanted != DISTANCES and terms.is_near_origin(slopes)
+    is_expanded = terms.is_near_origin(slopes)
 
     log_likelihood = 0.0
     for first in range(0, n, height):

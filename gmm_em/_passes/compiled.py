@@ -46,9 +46,10 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
     else:
         out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(factors.means)))
     cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
-    # A distance of zero must be exact, and dense terms pay only if they serve the sums too.
-    is_dense = factors.whiteners.ndim == 3 and not factors.is_shared
-    centres = factors.means if wanted == DISTANCES or is_dense else factors.centres
+    # A distance of zero must be exact. Dense or few terms pay only if they serve the sums too.
+    is_wide_diagonal = factors.whiteners.ndim == 2 and factors.means.shape[1] >= 8
+    has_origin = wanted != DISTANCES and (is_wide_diagonal or factors.is_shared)
+    centres = factors.centres if has_origin else factors.means
     return out, _run(block, factors, centres, cutoff, wanted, out, _NO_SQUARES)
 
 

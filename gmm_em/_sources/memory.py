@@ -15,10 +15,11 @@ from gmm_em._sources.tables import float_type
 from gmm_em._threads import ordered_sum
 
 # Times are in nanoseconds.
-_SHORTEST_BLOCK = 4e5  # Pays for a thread.
+_WORTH_A_THREAD = 5e5
+_SHORT_BLOCK = 8e5  # Threads then seldom wait for each other's Python.
 _TYPICAL_BLOCK = 4e6  # Makes the Python around a block negligible.
 _LONGEST_BLOCK = 2e8  # Lets Ctrl-C through.
-_FEWEST_ROWS = 1024  # Pay for merging a block's statistics.
+_FEWEST_ROWS, _AMPLE_ROWS = 1024, 4096  # Setting up and merging a block cost as 100 rows do.
 _MOST_CELLS = 2**19  # A block widened to float64 stays in the cache.
 _DEVICE_CELLS = 2**26
 
@@ -64,11 +65,12 @@ class ArraySource(Source):
         """The rows in a block."""
         n = self.block.rows.shape[0]
         time = n * cost
-        if time < 2 * _SHORTEST_BLOCK and (n * width <= _MOST_CELLS or cost == 0):
+        if time < _WORTH_A_THREAD and (n * width <= _MOST_CELLS or cost == 0):
             return n
-        block_time = min(max(time / 16, _SHORTEST_BLOCK), _TYPICAL_BLOCK)
-        height = min(block_time / cost, _MOST_CELLS / width)
-        height = max(height, min(_FEWEST_ROWS, n / 2, _LONGEST_BLOCK / cost), 64)
+        block_time = min(max(time / 16, _SHORT_BLOCK), time / 2, _TYPICAL_BLOCK)
+        height = max(block_time / cost, min(_AMPLE_ROWS, n / 16))
+        height = max(min(height, _MOST_CELLS / width), min(_FEWEST_ROWS, n / 2))
+        height = max(min(height, _LONGEST_BLOCK / cost), 64)
         n_blocks = n / height  # A power of two, while few, so that threads end together.
         n_blocks = 2 ** round(math.log2(max(n_blocks, 1))) if n_blocks < 32 else n_blocks
         return math.ceil(n / n_blocks / 16) * 16
