@@ -1,6 +1,7 @@
 """A mixture's parameters as the code holds them, and the checks on those that users give."""
 
 import math
+import operator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils import check_array
 from gmm_em import _kernels
 from gmm_em._records import LOG_ROOT_2PI, Array, Factors, FitError, stacked
 from gmm_em._shapes import TIED, Shape
-from gmm_em._threads import ordered_sum, serial_blas
+from gmm_em._threads import ordered_reduce, serial_blas
 
 _THREADED_WORK = 2e6  # In cubes of d: half a millisecond.
 LEAST_WEIGHT = 1e-300  # That of an empty component; its logarithm is finite.
@@ -41,17 +42,16 @@ class Parameters(NamedTuple):
 def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array] | None:
     """The offsets and whiteners, or None if a covariance is not positive definite."""
     whiteners, offsets = np.zeros(covariances.shape), np.empty(len(weights))
-    stacks = stacked(covariances), stacked(whiteners)
-    if d < 48 or len(covariances) == 1 or stacks[0].shape[1] * covariances.size < _THREADED_WORK:
-        n_failures = not _kernels.whiten_stack(weights, d, *stacks, offsets)
+    given, found = stacked(covariances), stacked(whiteners)
+    if d < 48 or len(given) == 1 or given.shape[1] * given.size < _THREADED_WORK:
+        is_definite = _kernels.whiten_stack(weights, d, given, found, offsets)
     else:
-        n_failures = ordered_sum(
-            lambda k: (
-                not _kernels.whiten_stack(weights[k], d, stacks[0][k], stacks[1][k], offsets[k])
-            ),
+        is_definite = ordered_reduce(
+            lambda k: _kernels.whiten_stack(weights[k], d, given[k], found[k], offsets[k]),
             [slice(k, k + 1) for k in range(len(weights))],
+            operator.and_,
         )
-    return None if n_failures else (offsets, whiteners)
+    return (offsets, whiteners) if is_definite else None
 
 
 def _factoring_error(covariances: Array) -> FitError:
@@ -147,6 +147,5 @@ def is_positive_definite(stack: Array) -> bool:
 
 
 def inverted(stack: Array) -> Array:
-    if (found := _factored(np.ones(len(stack)), stack.shape[-1], stack)) is None:
-        raise _factoring_error(stack)
-    return inverses(found[1])
+    nowhere = np.zeros((len(stack), stack.shape[-1]))
+    return inverses(Parameters.of(np.ones(len(stack)), nowhere, stack).factors.whiteners)

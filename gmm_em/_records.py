@@ -90,6 +90,7 @@ class Factors(NamedTuple):
         n_components, d = self.means.shape
         if self.is_shared:
             return self.origin
+        # Forming t t' pays only if several components use it, and if it stays in the cache.
         if n_components == 1 or (self.whiteners.ndim == 3 and d > min(4 * n_components, 24)):
             return self.means
         origin = self.origin

@@ -4,10 +4,9 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from functools import cache, reduce
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache, partial, reduce
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import joblib
@@ -21,7 +20,7 @@ _SMALL_MATRIX = 24  # BLAS starts no threads for matrices of up to this many col
 _controller = cache(ThreadpoolController)
 _cpu_count = cache(joblib.cpu_count)
 _process = os.getpid()
-_helpers: ContextVar[ThreadPoolExecutor | None] = ContextVar("helpers", default=None)
+_local = threading.local()
 
 
 def thread_count() -> int:
@@ -34,73 +33,94 @@ def thread_count() -> int:
     return min([_cpu_count(), *(pool.num_threads for pool in _controller().lib_controllers)])
 
 
+class _Helpers:
+    """Threads that take jobs from one queue.
+
+    ThreadPoolExecutor would do, but Ctrl-C can leave its locks held. SimpleQueue's are in C.
+    """
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.threads: list[threading.Thread] = []
+
+    def hire(self, count: int) -> None:
+        while len(self.threads) < count:
+            self.threads.append(threading.Thread(target=self._serve, daemon=True))
+            self.threads[-1].start()
+
+    def dismiss(self) -> None:
+        for _ in self.threads:
+            self.jobs.put(None)
+        for thread in filter(threading.Thread.is_alive, self.threads):
+            thread.join()
+
+    def _serve(self) -> None:
+        for job in iter(self.jobs.get, None):
+            job()
+
+
 @contextmanager
-def shared_helpers() -> Iterator[ThreadPoolExecutor]:
+def shared_helpers() -> Iterator[_Helpers]:
     """Let all the passes inside share their threads, which end here so that a fork finds none."""
-    if helpers := _helpers.get():
+    if helpers := getattr(_local, "helpers", None):
         yield helpers
         return
-    with ThreadPoolExecutor(max(thread_count() - 1, 1)) as helpers:
-        token = _helpers.set(helpers)
-        try:
-            yield helpers
-        finally:
-            _helpers.reset(token)
+    helpers = _Helpers()
+    try:
+        _local.helpers = helpers
+        yield helpers
+    finally:
+        _local.helpers = None
+        helpers.dismiss()
 
 
-def ordered_sum(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:
-    """The function's results, found on several threads and added in the items' order."""
+def ordered_reduce(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    combine: Callable[[Any, Any], Any] = operator.add,
+) -> Result:
+    """The function's results, found on several threads and combined in the items' order."""
     n_threads = min(thread_count(), len(items)) if len(items) > 1 else 1
     if n_threads == 1:
-        return reduce(operator.add, map(function, items))
-    task = _OrderedSum(function, items, n_threads)
+        return reduce(combine, map(function, items))
+    outcomes: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
+    is_over = False
+
+    def job(index: int) -> None:
+        try:
+            outcomes.put((index, None if is_over else function(items[index]), None))
+        except BaseException as error:
+            outcomes.put((index, None, error))
+
+    def in_order(helpers: _Helpers) -> Iterator[Result]:
+        ahead, early = 3 * n_threads, {}  # Few jobs are out at a time, so few results are held.
+        for index in range(min(ahead, len(items))):
+            helpers.jobs.put(partial(job, index))
+        for turn in range(len(items)):
+            while turn not in early:
+                # A caller that only waited would compete for a core at each wake-up.
+                with suppress(Empty):
+                    while outcomes.empty() and (own_job := helpers.jobs.get_nowait()):
+                        own_job()
+                index, result, error = outcomes.get()
+                if error:
+                    raise error
+                early[index] = result
+            if turn + ahead < len(items):
+                helpers.jobs.put(partial(job, turn + ahead))
+            yield early.pop(turn)
+
     with shared_helpers() as helpers:
-        shifts = [helpers.submit(task.work) for _ in range(n_threads - 1)]
-        task.work()  # A caller that only waited would compete for a core at each wake-up.
-        for shift in shifts:
-            if not shift.cancel():
-                shift.result()
-    return task.total
+        try:
+            helpers.hire(n_threads - 1)
+            return reduce(combine, in_order(helpers))
+        finally:
+            is_over = True
 
 
 def for_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call the function on every item, on several threads."""
-    ordered_sum(lambda item: function(item) is None, items)
-
-
-class _OrderedSum:
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], most_held: int):
-        self.function, self.todo, self.most_held = function, enumerate(items), most_held
-        self.total: Any = None
-        self.n_added = 0
-        self.held: dict[int, Any] = {}  # Results that came before their turn.
-        self.turn = threading.Condition()
-        self.has_failed = False
-
-    def work(self) -> None:
-        try:
-            while job := self._next_job():
-                self._add(job[0], self.function(job[1]))
-        except BaseException:
-            with self.turn:
-                self.has_failed = True
-                self.turn.notify_all()
-            raise
-
-    def _next_job(self) -> tuple[int, Any] | None:
-        with self.turn:
-            while len(self.held) > self.most_held and not self.has_failed:
-                self.turn.wait()
-            return None if self.has_failed else next(self.todo, None)
-
-    def _add(self, index: int, result: Any) -> None:
-        with self.turn:
-            self.held[index] = result
-            while self.n_added in self.held:
-                result = self.held.pop(self.n_added)
-                self.total = self.total + result if self.n_added else result
-                self.n_added += 1
-            self.turn.notify_all()
+    ordered_reduce(function, items, combine=lambda *_: None)
 
 
 class _SerialBlas:

@@ -213,6 +213,11 @@ def test_merged_statistics_equal_those_of_the_whole(problem, where):
     assert_statistics(merged, mixture, block)
 
 
+def test_an_exact_tie_under_one_covariance_goes_to_the_first_component():
+    factors = Mixture([0.5, 0.5], [0.0, 2.0], [0.3], "tied")._parameters.factors
+    assert compiled.evaluate(Block(np.ones((1, 1))), factors, _records.BEST)[0] == 0
+
+
 def test_tiny_probabilities_keep_their_digits():
     mixture = Mixture([0.5, 0.5], [0.0, 30.0], [1.0, 1.0])
     X = np.linspace(-8, 38, 2001)[:, None]

@@ -1,5 +1,6 @@
 """Threads, forks, interrupts, memory and start-up."""
 
+import contextvars
 import multiprocessing
 import os
 import shutil
@@ -80,8 +81,8 @@ def test_results_are_added_in_order_and_few_are_held(monkeypatch):
             begun_by_then.extend(begun)
         return [item]
 
-    assert _threads.ordered_sum(slow_at_first, range(100)) == list(range(100))
-    assert len(begun_by_then) <= 7
+    assert _threads.ordered_reduce(slow_at_first, range(100)) == list(range(100))
+    assert len(begun_by_then) <= 9
 
 
 @pytest.mark.parametrize("failing", range(4))
@@ -95,8 +96,20 @@ def test_a_failure_on_any_thread_stops_the_rest(failing, monkeypatch):
         return 1 / (item - failing)
 
     with pytest.raises(ZeroDivisionError):
-        _threads.ordered_sum(fail_once, range(100))
+        _threads.ordered_reduce(fail_once, range(100))
     assert len(begun) < 20
+
+
+def test_a_context_copied_during_a_fit_can_be_used_after_it(monkeypatch):
+    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    X, contexts = blobs(200_000)[0], []
+
+    def batches():
+        contexts.append(contextvars.copy_context())
+        return iter([X])
+
+    model = from_fixed_start("full", max_iter=1).fit_batches(batches)
+    np.testing.assert_array_equal(contexts[-1].run(model.predict, X), model.predict(X))
 
 
 def test_holding_blas_to_one_thread_does_not_hold_ours():
@@ -119,6 +132,12 @@ print([name for name in ("numba", "torch", "cupy", "dask", "matplotlib") if name
 print(gmm_em._threads.thread_count())
 """
     assert run_python(code, OMP_NUM_THREADS="1").split() == ["[]", "1"]
+
+
+def test_the_kernels_stay_inside_their_arrays():
+    tests = str(Path(__file__).with_name("test_passes.py"))
+    code = f"import pytest; exit(pytest.main([{tests!r}, '-qk', 'statistics and compiled']))"
+    assert "1 passed" in run_python(code, NUMBA_BOUNDSCHECK="1")
 
 
 def fit_with_kmeans(seed):

@@ -1,6 +1,6 @@
 """The numba kernels. Each is imported and compiled, or read from disk, when first used.
 
-``_kernels.k_means(...)`` calls the kernel of that name. Kernels take float64 arrays,
+``_kernels.k_means(...)`` calls the kernel of that name. Kernels compute in float64,
 write into arrays that the caller owns and release the GIL.
 """
 

@@ -68,7 +68,7 @@ class Kernel:
         # numba names the cache after the function and overlooks changes to its callees.
         sources = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
         function = FunctionType(self.function.__code__, self.function.__globals__)
-        function.__qualname__ = f"{name}_{zlib.crc32(sources):08x}"
+        function.__qualname__ = f"{name}_{zlib.crc32(sources, numba.config.BOUNDSCHECK or 0):08x}"
         dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
         with suppress(RuntimeError):  # No folder is writable: compile in each process.
             dispatcher.enable_caching()

@@ -1,11 +1,12 @@
 """Squared Mahalanobis distances from a tile of rows to each component.
 
-Each row is centred on the component's own mean, so no digits cancel. Results go to
+Rows are centred before anything is squared, so no digits cancel. Results go to
 ``table[k, row]``. Given a ``d`` short of all the columns, they are lower bounds.
 """
 
-from gmm_em._kernels.compiling import stage
-from gmm_em._kernels.vectors import LANES, at, load, splat, store
+from gmm_em._kernels import tiles
+from gmm_em._kernels.compiling import allocating_stage, stage
+from gmm_em._kernels.vectors import LANES, at, load, put, splat, store, zeros
 from gmm_em._records import Array
 
 
@@ -44,7 +45,8 @@ def whiten(
 ) -> None:
     """Multiply (row - centres[k]) by a lower triangle, and put its squared length in table[k].
 
-    With ``keep``, the whitened panels are stored too, with that length as a last line.
+    With ``keep``, which is for a shared triangle and one origin, the whitened panels are stored
+    too, with that length as a last line.
     """
     f = k if len(factors) > 1 else 0
     for p in range(n_panels):
@@ -90,6 +92,30 @@ def whiten(
         if keep:
             store(whitened, (p, d), length)
         store(table, (k, p * LANES), length)
+
+
+@allocating_stage
+def as_spheres(
+    origin: Array,
+    means: Array,
+    factors: Array,
+    panels: Array,
+    work: Array,
+    whitened: Array,
+    table: Array,
+) -> tuple[Array, Array]:
+    """The means and scales that components which share a triangle have after `whiten`."""
+    n_components, d = means.shape
+    white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
+    for k in range(n_components):
+        if k % LANES == 0:
+            count = LANES if k + LANES < n_components else n_components - k
+            tiles.fill_panels(means, k, count, d, panels)
+            whiten(panels, 1, d, origin, factors, 0, True, work, whitened, table)
+        for j in range(d):
+            put(white_means, (k, j), at(whitened, (0, j, k % LANES)))
+        put(ones, (k, 0), 1.0)
+    return white_means, ones
 
 
 @stage

@@ -11,7 +11,7 @@ from numba import types
 
 from gmm_em._kernels import distances, gaps, moments, posterior, screening, terms, tiles
 from gmm_em._kernels.compiling import Arrays, Kernel, Request, reads, writes
-from gmm_em._kernels.vectors import LANES, put, zeros
+from gmm_em._kernels.vectors import LANES, zeros
 from gmm_em._records import COMPLETED, DISTANCES, MOMENTS, Array
 
 
@@ -20,9 +20,9 @@ def for_own_covariances(block: Arrays, model: Arrays, centres: Array, request: R
     rows, (offsets, means, factors), wanted = block[0], model, request[1]
     (n, d), n_components = rows.shape, len(means)
     is_expanded = len(centres) < n_components
-    slopes, totals = terms.prepare(centres, means, factors, is_expanded)
-    n_terms = totals.shape[1]
-    height, panels, work = tiles.prepare(n, d, n_terms, n_components)
+    slopes = terms.find_slopes(centres, means, factors, n_components if is_expanded else 0)
+    totals = terms.zero_totals(len(slopes), terms.count(d, factors) if is_expanded else d)
+    height, panels, work = tiles.prepare(n, d, totals.shape[1], n_components)
     table, notes, counts = posterior.prepare(n_components, height)
     sums = moments.prepare(centres, means, factors, height)
 
@@ -42,8 +42,7 @@ def for_own_covariances(block: Arrays, model: Arrays, centres: Array, request: R
             continue
         if not log_likelihood > -math.inf:  # Most likely a gap, which is for another pass.
             break
-        # Where few responsibilities are left, picking those rows out beats summing them all.
-        if is_expanded and n_terms < 4 + 3 * d / n_components + 2 * density * (n_terms + 60):
+        if is_expanded and terms.summing_pays(totals.shape[1], d / n_components, density):
             terms.add_sums(panels, n_panels, table, totals)
         else:
             picks = is_expanded or moments.picking_pays(d, factors.ndim, density)
@@ -94,21 +93,14 @@ def for_one_covariance(block: Arrays, model: Arrays, origin: Array, request: Req
     """Once rows are whitened, every component is a unit sphere."""
     rows, (offsets, means, factors), wanted = block[0], model, request[1]
     (n, d), n_components = rows.shape, len(means)
-    height, panels, work = tiles.prepare(n, d, d, n_components)
+    totals = terms.zero_totals(n_components, d)
+    height, panels, work = tiles.prepare(n, d, totals.shape[1], n_components)
     table, notes, counts = posterior.prepare(n_components, height)
     sums = moments.prepare(origin, means, factors, height)
     whitened = zeros((len(panels), d + 1, LANES), 0.0)
-    white_means, ones = zeros((n_components, d), 0.0), zeros((n_components, 1), 0.0)
-    for k in range(0, n_components, LANES):
-        count = LANES if k + LANES < n_components else n_components - k
-        tiles.fill_panels(means, k, count, d, panels)
-        distances.whiten(panels, 1, d, origin, factors, 0, True, work, whitened, table)
-        tiles.read_panel(whitened, k, count, white_means)
-    for k in range(n_components):
-        put(ones, (k, 0), 1.0)
-    slopes, _ = terms.prepare(zeros((1, d), 0.0), white_means, ones, True)
-    totals = zeros((n_components + terms.SPARE_LINES, d + d % 2), 0.0)
-    is_expanded = terms.is_near_origin(slopes)
+    white_means, ones = distances.as_spheres(origin, means, factors, panels, work, whitened, table)
+    slopes = terms.find_slopes(zeros((1, d), 0.0), white_means, ones, n_components)
+    is_expanded = wanted == MOMENTS and terms.is_near_origin(slopes)
 
     log_likelihood = 0.0
     for first in range(0, n, height):

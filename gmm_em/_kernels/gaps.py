@@ -12,6 +12,7 @@ row's, and ``gaps[gap]`` is (row, column).
 """
 
 from gmm_em._kernels.compiling import allocating_stage, stage
+from gmm_em._kernels.matrices import precision_cell
 from gmm_em._kernels.vectors import LANES, Vector, at, load, log, put, splat, store, zeros
 from gmm_em._records import LOG_ROOT_2PI, Array
 
@@ -40,9 +41,7 @@ def dense_precisions(factors: Array, precisions: Array) -> None:
         is_new = k < len(factors)  # The rest share one factor, or only fill a vector.
         for i in range(d):
             for j in range(i + 1):
-                value = 0.0 if is_new else at(precisions, (i, j, 0))
-                for line in range(i, d if is_new else i):
-                    value += at(factors, (k, line, i)) * at(factors, (k, line, j))
+                value = precision_cell(factors, k, i, j) if is_new else at(precisions, (i, j, 0))
                 put(precisions, (i, j, k), value)
                 put(precisions, (j, i, k), value)
 

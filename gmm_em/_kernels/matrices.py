@@ -22,6 +22,15 @@ def padded_square(d: int) -> Array:
 
 
 @inline_stage
+def precision_cell(whiteners: Array, k: int, i: int, j: int) -> float:
+    """Cell (i, j) of W'W, for the lower triangle W = whiteners[k]."""
+    value = 0.0
+    for line in range(i if i > j else j, whiteners.shape[1]):
+        value += at(whiteners, (k, line, i)) * at(whiteners, (k, line, j))
+    return value
+
+
+@inline_stage
 def combined(upper: Array, i: int, lines: Array, first: int, j: int) -> Vector:
     """The sum of upper[m, i] * lines[m] for m from ``first`` to i, at column j."""
     even = odd = splat(0.0)
@@ -63,7 +72,7 @@ def invert_transpose(upper: Array, lower: Array, out: Array, k: int) -> None:
             put(out, (k, i, j), at(lower, (i, j)))
 
 
-@kernel(reads(1), types.intp, reads(3), writes(3), writes(1))
+@kernel(reads(1), types.intp, writes(3), writes(3), writes(1))
 def whiten_stack(
     weights: Array, n_features: int, covariances: Array, whiteners: Array, offsets: Array
 ) -> bool:
@@ -131,13 +140,14 @@ def magnification(origin: Array, means: Array, whiteners: Array) -> float:
     """How many times rounding errors grow if rows are measured from the origin.
 
     That is a column's mean square about the origin, over its variance given the other columns.
+    In a diagonal model the variance adds only 1 to it, and is left out.
     """
     d, is_dense = means.shape[1], whiteners.shape[1] > 1
     root, most = zeros((d if is_dense else 0, d), 0.0), 0.0
     for k in range(len(means)):
         for i in range(d):
             shift = at(means, (k, i)) - at(origin, (0, i))
-            square, precision = shift * shift, 0.0
+            square = shift * shift
             if is_dense:
                 for j in range(i + 1):  # Line i of the covariance's Cholesky factor.
                     rest = 1.0 if j == i else 0.0
@@ -145,8 +155,7 @@ def magnification(origin: Array, means: Array, whiteners: Array) -> float:
                         rest -= at(whiteners, (k, i, m)) * at(root, (m, j))
                     put(root, (i, j), rest / at(whiteners, (k, i, i)))
                     square += at(root, (i, j)) * at(root, (i, j))
-                for line in range(i, d):
-                    precision += at(whiteners, (k, line, i)) * at(whiteners, (k, line, i))
+                precision = precision_cell(whiteners, k, i, i)
             else:
                 scale = at(whiteners, (k, 0, i if whiteners.shape[2] > 1 else 0))
                 precision = scale * scale
@@ -173,10 +182,7 @@ def move_centres(
     mean. Return whether enough digits survived for variances that will be at least ``least``.
     """
     n_slots, n_lines, d = squares.shape
-    shift, middle, less = zeros((d,), 0.0), zeros((d,), 0.0), zeros((d,), 0.0)
-    # Far from one centre, a covariance that has just become thin loses digits in that direction.
-    upper = padded_square(d if n_lines > 1 and len(centres) < n_slots else 0)
-    is_accurate, pooled = True, 0.0
+    shift, middle = zeros((d,), 0.0), zeros((d,), 0.0)
     for k in range(len(sums)):
         count = at(sums, (k, d))
         c, s = k if len(centres) > 1 else 0, k if n_slots > 1 else 0
@@ -197,17 +203,33 @@ def move_centres(
             for j in range(i - line + whole, i + 1):
                 change = shift_i * at(middle, (j,)) + middle_i * at(shift, (j,))
                 put(new_squares, (s, line, j), at(new_squares, (s, line, j)) - change)
-        pooled = count + (pooled if n_slots == 1 else 0.0)
-        if n_slots == 1 and k < len(sums) - 1:
-            continue
+    for s in range(n_slots):
+        for i in range(n_lines):
+            for j in range(i):
+                put(new_squares, (s, j, i), at(new_squares, (s, i, j)))
+    return kept_digits(sums, squares, new_squares, least, n_lines > 1 and len(centres) < n_slots)
+
+
+@allocating_stage
+def kept_digits(sums: Array, old: Array, new: Array, least: Array, in_all_directions: bool) -> bool:
+    """Whether the new squares stand clear of the rounding in the old.
+
+    Their diagonals show that, unless a covariance has just turned thin far from a shared origin.
+    """
+    n_slots, n_lines, d = old.shape
+    noise, upper = zeros((d,), 0.0), padded_square(d if in_all_directions else 0)
+    for s in range(n_slots):
+        count = 0.0
+        for k in range(s, s + 1 if n_slots > 1 else len(sums)):
+            count += at(sums, (k, d))
         for j in range(d):
-            line = j if n_lines > 1 else 0
-            noise = _DIGITS_TO_SPARE * at(squares, (s, line, j))
-            put(less, (j,), noise - pooled * at(least, (j if len(least) > 1 else 0,)))
-            if at(new_squares, (s, line, j)) < at(less, (j,)):
-                is_accurate = False
-            for m in range(line):
-                put(new_squares, (s, m, j), at(new_squares, (s, j, m)))
-        if count > 0.0 and not cholesky(new_squares, s, less, upper):
-            is_accurate = False
-    return is_accurate
+            cell, harmless = (
+                (s, j if n_lines > 1 else 0, j),
+                count * at(least, (j if len(least) > 1 else 0,)),
+            )
+            put(noise, (j,), _DIGITS_TO_SPARE * at(old, cell) - harmless)
+            if at(new, cell) < at(noise, (j,)):
+                return False
+        if in_all_directions and count > 0.0 and not cholesky(new, s, noise, upper):
+            return False
+    return True

@@ -5,10 +5,12 @@ that bound is measured in full, and then only those whose bound leaves them abov
 The rest keep their bounds, which Bayes' rule drops just as it would their distances.
 """
 
+from typing import NamedTuple
+
 from numba import types
 
 from gmm_em._kernels import distances, posterior, tiles
-from gmm_em._kernels.compiling import Arrays, Kernel, allocating_stage, inline_stage, reads, stage
+from gmm_em._kernels.compiling import Kernel, allocating_stage, inline_stage, reads, stage
 from gmm_em._kernels.posterior import LIMIT, PEAK
 from gmm_em._kernels.vectors import (
     LANES,
@@ -34,26 +36,26 @@ def choose_depth(rows: Array, offsets: Array, means: Array, factors: Array, cuto
     height, panels, work = tiles.prepare(LANES, d, d, n_components)
     table, notes, _ = posterior.prepare(n_components, height)
     tiles.fill_panels(rows, 0, LANES, d, panels)
-    is_dense, is_spherical = factors.ndim == 3, factors.shape[1] < d
-    whole = d * (d + 8) / 2 if is_dense else (1 if is_spherical else 2) * d + 8 * d / n_components
-    each = 1.2 * whole + 12 * d + 200 if is_dense else 4 * d + 200
-    best, least, depth = 0, 0.9 * whole, d
+    is_dense, per_column = factors.ndim == 3, 1 if factors.shape[1] < d else 2
+    unscreened = d * (d + 8) / 2 if is_dense else per_column * d + 8 * d / n_components
+    per_survivor = 1.2 * unscreened + 12 * d + 200 if is_dense else 4 * d + 200
+    best_depth, best_cost, depth = 0, 0.9 * unscreened, d
     while depth >= 4:
         distances.measure(panels, 1, depth, means, factors, 0, n_components, work, table)
         if depth == d:
             posterior.find_peaks(table, 1, offsets, False, notes)
-        left = splat(0.0)
+        survivors = splat(0.0)
         for k in range(n_components):
             gap = at(offsets, (k,)) - 0.5 * load(table, (k, 0)) - load(notes, (PEAK, 0))
-            left += where_greater(cutoff, gap, 0.0, 1.0)
-        rest = 12 + each * total(left) / (LANES * n_components)
-        if rest > least:
+            survivors += where_greater(cutoff, gap, 0.0, 1.0)
+        completing = 12 + per_survivor * total(survivors) / (LANES * n_components)
+        if completing > best_cost:  # With fewer columns, more would survive.
             break
-        cost = rest + depth * ((depth + 12) / 2 if is_dense else 2 if is_spherical else 3)
-        if cost < least:
-            best, least = depth, cost
+        bounding = depth * ((depth + 12) / 2 if is_dense else per_column + 1)
+        if bounding + completing < best_cost:
+            best_depth, best_cost = depth, bounding + completing
         depth = (depth * 2 // 3 if depth < d else d // 2) // 4 * 4
-    return best
+    return best_depth
 
 
 dense_depth, diagonal_depth = (
@@ -65,14 +67,21 @@ dense_depth, diagonal_depth = (
 )
 
 
+class Screen(NamedTuple):
+    lists: Array  # The rows to measure: a count for each component, and then that many.
+    found: Array  # Their distances.
+    means: Array  # A diagonal model, padded as a tile is.
+    scales: Array
+
+
 @allocating_stage
-def prepare(means: Array, factors: Array, height: int) -> Arrays:
-    """Lists of rows; and room for dense distances, or else the diagonal model padded as a tile."""
+def prepare(means: Array, factors: Array, height: int) -> Screen:
     n_components, d = means.shape
-    lists = zeros((n_components, height + 1), 0)
+    lists, found = zeros((n_components, height + 1), 0), zeros((n_components, height), 0.0)
     if factors.ndim == 3:
-        return lists, zeros((n_components, height), 0.0), None
-    return lists, tiles.widened(means, n_components, d), tiles.widened(factors, n_components, d)
+        return Screen(lists, found, None, None)
+    padded_means = tiles.widened(means, n_components, d)
+    return Screen(lists, found, padded_means, tiles.widened(factors, n_components, d))
 
 
 @stage
@@ -93,10 +102,19 @@ def list_rivals(table: Array, n_panels: int, offsets: Array, notes: Array, lists
 
 @inline_stage
 def append(lists: Array, k: int, row: int) -> None:
-    """``lists[k]`` holds a count, and then that many rows."""
     count = at(lists, (k, 0)) + 1
     put(lists, (k, 0), count)
     put(lists, (k, count), row)
+
+
+@inline_stage
+def diagonal_distance(tile: Array, row: int, means: Array, scales: Array, k: int) -> float:
+    """For one row, so vectors run along its columns."""
+    length = splat(0.0)
+    for j in range(0, tile.shape[1], LANES):
+        y = (load(tile, (row, j)) - load(means, (k, j))) * load(scales, (k, j))
+        length += y * y
+    return total(length)
 
 
 @stage
@@ -107,14 +125,14 @@ def complete(
     means: Array,
     factors: Array,
     cutoff: float,
-    screen: Arrays,
+    screen: Screen,
     panels: Array,
     work: Array,
     table: Array,
     notes: Array,
 ) -> None:
     """Replace the bounds that matter by distances."""
-    lists = screen[0]
+    lists, found, padded_means, padded_scales = screen
     posterior.find_peaks(table, n_panels, offsets, True, notes)
     for row in range(n_panels * LANES):
         append(lists, int(at(notes, (BEST, row))), row)
@@ -132,18 +150,12 @@ def complete(
                     row = at(lists, (k, i + 1))
                     for j in range(d):
                         put(panels, (i // LANES, j, i % LANES), at(tile, (row, j)))
-                distances.measure(panels, n_picked, d, means, factors, k, k + 1, work, screen[1])
+                distances.measure(panels, n_picked, d, means, factors, k, k + 1, work, found)
             for i in range(count):
                 row = at(lists, (k, i + 1))
                 if factors.ndim == 3:
-                    distance = at(screen[1], (k, i))
+                    distance = at(found, (k, i))
                 else:
-                    length = splat(0.0)
-                    for j in range(0, tile.shape[1], LANES):
-                        y = (load(tile, (row, j)) - load(screen[1], (k, j))) * load(
-                            screen[2], (k, j)
-                        )
-                        length += y * y
-                    distance = total(length)
+                    distance = diagonal_distance(tile, row, padded_means, padded_scales, k)
                 put(table, (k, row), distance)
                 put(notes, (LIMIT, row), at(offsets, (k,)) - 0.5 * distance + cutoff)

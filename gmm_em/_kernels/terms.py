@@ -3,13 +3,14 @@
 A Gaussian's log-density is linear in the terms of its sufficient statistic: with t = row - origin,
 these are t and then t t', or t^2, or |t|^2. So all the distances are ``slopes @ terms``, and all
 the sums are ``responsibilities @ terms'``. Digits cancel as components lie further from the
-origin, so `Factors.centres` allows this only while they are close.
+origin, so `Factors.centres` and `is_near_origin` allow this only while they are close.
 
 Terms take the place of the columns in ``panels[p, term, lane]``. A spherical model has |t|^2 for
 its distances, and after that t^2 for its sums.
 """
 
 from gmm_em._kernels.compiling import allocating_stage, inline_stage, stage, unrolled_stage
+from gmm_em._kernels.matrices import precision_cell
 from gmm_em._kernels.vectors import (
     LANES,
     add_halves,
@@ -23,15 +24,37 @@ from gmm_em._kernels.vectors import (
 )
 from gmm_em._records import MOST_MAGNIFIED, Array
 
-SPARE_LINES = 5
+_SPARE_LINES = 5
+
+
+@inline_stage
+def first_square(d: int, factors: Array) -> int:
+    """Where t t' or t^2 starts: after t, and after |t|^2 if one scale serves all the columns."""
+    return d + (factors.shape[-1] < d)
+
+
+@inline_stage
+def count(d: int, factors: Array) -> int:
+    return first_square(d, factors) + (d if factors.ndim == 2 else d * (d + 1) // 2)
+
+
+@inline_stage
+def summing_pays(n_terms: int, columns_per_component: float, density: float) -> bool:
+    """Whether `add_sums` beats picking out the rows that count; in measured multiply-adds."""
+    return n_terms < 4 + 3 * columns_per_component + 2 * density * (n_terms + 60)
 
 
 @allocating_stage
-def prepare(origin: Array, means: Array, factors: Array, is_used: bool) -> tuple[Array, Array]:
-    """Each distance's coefficients and last its constant; and zeros for the terms' totals."""
-    n_components, d = means.shape if is_used else (0, 0)
+def zero_totals(n_components: int, n_terms: int) -> Array:
+    """`add_sums` takes terms in pairs, and panels need as many lines as this has columns."""
+    return zeros((n_components + _SPARE_LINES, n_terms + n_terms % 2), 0.0)
+
+
+@allocating_stage
+def find_slopes(origin: Array, means: Array, factors: Array, n_components: int) -> Array:
+    """Each distance's coefficients, and last its constant."""
+    d = means.shape[1]
     constant = d + (factors.shape[1] if factors.ndim == 2 else d * (d + 1) // 2)
-    n_terms = 2 * d + (factors.shape[1] < d) if factors.ndim == 2 else constant
     slopes = zeros((n_components, constant + 1), 0.0)
     for k in range(n_components):
         term = d
@@ -44,16 +67,14 @@ def prepare(origin: Array, means: Array, factors: Array, is_used: bool) -> tuple
                 put(slopes, (k, i), -2.0 * precision * shift)
             else:
                 for j in range(d):
-                    precision = 0.0
-                    for line in range(i if i > j else j, d):
-                        precision += at(factors, (k, line, i)) * at(factors, (k, line, j))
+                    precision = precision_cell(factors, k, i, j)
                     pull = precision * (at(means, (k, j)) - at(origin, (0, j)))
                     put(slopes, (k, i), at(slopes, (k, i)) - 2.0 * pull)
                     if j <= i:
                         put(slopes, (k, term), precision if j == i else 2.0 * precision)
                         term += 1
             put(slopes, (k, constant), at(slopes, (k, constant)) - 0.5 * shift * at(slopes, (k, i)))
-    return slopes, zeros((n_components + SPARE_LINES, n_terms + n_terms % 2), 0.0)
+    return slopes
 
 
 @stage
@@ -76,8 +97,9 @@ def centre(panels: Array, n_panels: int, origin: Array) -> None:
 def expand(panels: Array, n_panels: int, origin: Array, factors: Array) -> None:
     """Turn panels of columns into panels of terms."""
     d = origin.shape[1]
+    start = first_square(d, factors)
     for p in range(n_panels):
-        term, length = d + (factors.shape[-1] < d), splat(0.0)
+        term, length = start, splat(0.0)
         for i in range(d):
             t = load(panels, (p, i)) - at(origin, (0, i))
             store(panels, (p, i), t)
@@ -87,22 +109,22 @@ def expand(panels: Array, n_panels: int, origin: Array, factors: Array) -> None:
                 term += i
             store(panels, (p, term), t * t)
             term, length = term + 1, length + t * t
-        if factors.shape[-1] < d:
+        if start > d:
             store(panels, (p, d), length)
 
 
 @inline_stage
-def next_set(first: int, n_components: int) -> tuple[int, int, int, int]:
-    """Six components' sums fill the registers, and four keep the multipliers busy.
+def next_set(k0: int, n_components: int) -> tuple[int, int, int, int, int]:
+    """The components to take along with k0. A set of fewer than six repeats its last.
 
-    Return the second to fourth of an even share of those left, repeating its last if it is
-    short, and where it stops.
+    Six sums fill the registers, and it takes four to keep the multipliers busy.
     """
-    left = n_components - first
-    stop = first + (left if left <= 6 else 4 if left <= 9 or left == 13 else 5 if left <= 11 else 6)
-    second = first + (first + 1 < stop)
-    third = second + (second + 1 < stop)
-    return second, third, third + (third + 1 < stop), stop
+    left = n_components - k0
+    stop = k0 + (left if left <= 6 else 4 if left <= 9 or left == 13 else 5 if left <= 11 else 6)
+    k1 = k0 + (k0 + 1 < stop)
+    k2 = k1 + (k1 + 1 < stop)
+    k3 = k2 + (k2 + 1 < stop)
+    return k1, k2, k3, k3 + (k3 + 1 < stop), stop - 1
 
 
 @stage
@@ -111,8 +133,7 @@ def distances(panels: Array, n_panels: int, slopes: Array, table: Array) -> None
     n_components, n_terms = slopes.shape[0], slopes.shape[1] - 1
     k0 = 0
     while k0 < n_components:
-        k1, k2, k3, stop = next_set(k0, n_components)
-        k4, k5 = k3 + (k3 + 1 < stop), stop - 1
+        k1, k2, k3, k4, k5 = next_set(k0, n_components)
         for p in range(n_panels):
             row = p * LANES
             s0, s1 = splat(at(slopes, (k0, n_terms))), splat(at(slopes, (k1, n_terms)))
@@ -132,7 +153,7 @@ def distances(panels: Array, n_panels: int, slopes: Array, table: Array) -> None
             store(table, (k2, row), s2)
             store(table, (k1, row), s1)
             store(table, (k0, row), s0)
-        k0 = stop
+        k0 = k5 + 1
 
 
 @unrolled_stage
@@ -143,21 +164,20 @@ def add_sums(panels: Array, n_panels: int, table: Array, totals: Array) -> None:
     """
     k0 = 0
     while k0 < len(table):
-        k1, k2, k3, stop = next_set(k0, len(table))
-        k4, k5 = k3 + (k3 + 1 < stop), stop - 1
+        k1, k2, k3, k4, k5 = next_set(k0, len(table))
         for j in range(0, totals.shape[1], 2):
             s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
             for p in range(n_panels):
                 for lane in range(0, LANES, LANES // 2):
-                    x, row = load_halves(panels, (p, j, lane), LANES), p * LANES + lane
-                    s0 += x * load_halves(table, (k0, row), 0)
-                    s1 += x * load_halves(table, (k1, row), 0)
-                    s2 += x * load_halves(table, (k2, row), 0)
-                    s3 += x * load_halves(table, (k3, row), 0)
+                    x, row = load_halves(panels, (p, j, lane), (p, j + 1, lane)), p * LANES + lane
+                    s0 += x * load_halves(table, (k0, row), (k0, row))
+                    s1 += x * load_halves(table, (k1, row), (k1, row))
+                    s2 += x * load_halves(table, (k2, row), (k2, row))
+                    s3 += x * load_halves(table, (k3, row), (k3, row))
                     if k4 > k3:
-                        s4 += x * load_halves(table, (k4, row), 0)
+                        s4 += x * load_halves(table, (k4, row), (k4, row))
                         if k5 > k4:
-                            s5 += x * load_halves(table, (k5, row), 0)
+                            s5 += x * load_halves(table, (k5, row), (k5, row))
             add_halves(totals, (k0, j), s0)
             add_halves(totals, (k0 + 1, j), s1)
             add_halves(totals, (k0 + 2, j), s2)
@@ -165,14 +185,14 @@ def add_sums(panels: Array, n_panels: int, table: Array, totals: Array) -> None:
             if k4 > k3:
                 add_halves(totals, (k4, j), s4)
                 add_halves(totals, (k4 + 1, j), s5)
-        k0 = stop
+        k0 = k5 + 1
 
 
 @stage
 def unpack(totals: Array, d: int, factors: Array, sums: Array, squares: Array) -> None:
     """Add the terms' totals to the sums and squares that `moments` keeps."""
     for k in range(len(sums)):
-        term = d + (factors.shape[-1] < d)
+        term = first_square(d, factors)
         for i in range(d):
             put(sums, (k, i), at(sums, (k, i)) + at(totals, (k, i)))
             line = i if factors.ndim == 3 else 0

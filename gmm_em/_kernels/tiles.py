@@ -12,7 +12,6 @@ from gmm_em._records import Array
 @allocating_stage
 def prepare(n: int, d: int, n_lines: int, n_components: int) -> tuple[int, Array, Array]:
     """The rows in a tile, panels with room for so many lines, and 2 d vectors to work in."""
-    n_lines = n_lines if n_lines > d else d
     n_panels = 32 if n_components + n_lines <= 16 else 16
     n_panels = n_panels if n > n_panels * LANES else n // LANES + 1
     # An odd number keeps one line of all the panels from sharing a set of the cache.
@@ -35,14 +34,6 @@ def fill_panels(rows: Array, first: int, count: int, d: int, panels: Array) -> N
         for j in range(d):
             value = at(rows, (row, j))
             put(panels, (n_whole, j, lane), value if is_real or value == value else 0.0)
-
-
-@stage
-def read_panel(panels: Array, first: int, count: int, out: Array) -> None:
-    """Write the first panel to rows of ``out``."""
-    for lane in range(count):
-        for j in range(out.shape[1]):
-            put(out, (first + lane, j), at(panels, (0, j, lane)))
 
 
 @stage

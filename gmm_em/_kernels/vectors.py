@@ -185,13 +185,19 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     )
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, reach: int = 1) -> Any:
+    """Under NUMBA_BOUNDSCHECK, the index and the ``reach`` values from it must be in the array."""
     kind, array = signature.args[0], values[0]
     data, shape, strides = (
         builder.extract_value(array, context.data_model_manager[kind].get_field_position(name))
         for name in ("data", "shape", "strides")
     )
     index = cgutils.unpack_tuple(builder, values[1])
+    if config.BOUNDSCHECK and reach:
+        ends = [*index, cgutils.intp_t(0)][: kind.ndim]
+        ends[-1] = builder.add(ends[-1], cgutils.intp_t(reach - 1))
+        for axis, position in (*enumerate(index), *enumerate(ends)):
+            cgutils.do_boundscheck(context, builder, position, builder.extract_value(shape, axis))
     if kind.layout == "A":
         steps = (builder.mul(i, builder.extract_value(strides, n)) for n, i in enumerate(index))
         start = builder.bitcast(data, cgutils.voidptr_t)
@@ -234,7 +240,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """The LANES values from ``index``, which may leave out a last axis of length LANES."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values)
+        address = _address(context, builder, signature, values, LANES)
         return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=8)
 
     return _VECTOR(array, _index(index)), lower
@@ -245,26 +251,24 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write LANES values, the inverse of `load`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values)
+        address = _address(context, builder, signature, values, LANES)
         builder.store(values[2], builder.bitcast(address, _FLOATS.as_pointer()), align=8)
 
     return types.void(array, _index(index), _VECTOR), lower
 
 
 @intrinsic
-def load_halves(typing: Any, array: Any, index: Any, step: Any) -> Any:
-    """Half a vector from ``index``, and half from ``step`` values further on."""
+def load_halves(typing: Any, array: Any, first: Any, second: Any) -> Any:
+    """Half a vector from each of two indices."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values)
-        kind = ir.VectorType(ir.DoubleType(), LANES // 2).as_pointer()
-        halves = (
-            builder.load(builder.bitcast(start, kind), align=8)
-            for start in (address, builder.gep(address, [values[2]]))
-        )
+        kind, halves = ir.VectorType(ir.DoubleType(), LANES // 2).as_pointer(), []
+        for index in values[1:]:
+            address = _address(context, builder, signature, (values[0], index), LANES // 2)
+            halves.append(builder.load(builder.bitcast(address, kind), align=8))
         return builder.shuffle_vector(*halves, _picks(range(LANES)))
 
-    return _VECTOR(array, _index(index), types.intp), lower
+    return _VECTOR(array, _index(first), _index(second)), lower
 
 
 @intrinsic
@@ -280,7 +284,7 @@ def add_halves(typing: Any, array: Any, index: Any, vector: Any) -> Any:
             for odd in (0, 1)
         )
         pair = _folded(builder, builder.fadd(evens, odds, flags=_FUSE), 2)
-        address = _address(context, builder, signature, values)
+        address = _address(context, builder, signature, values, 2)
         address = builder.bitcast(address, pair.type.as_pointer())
         builder.store(builder.fadd(builder.load(address, align=8), pair), address, align=8)
 
@@ -307,7 +311,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array[index]`` into the cache. It need not exist."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        address = builder.bitcast(
+            _address(context, builder, signature, values, 0), cgutils.voidptr_t
+        )
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(call, [address, *map(cgutils.int32_t, (0, 2, 1))])  # Data, to read, in L2.

@@ -12,7 +12,7 @@ from gmm_em._arrays import namespace
 from gmm_em._records import Array, Block
 from gmm_em._sources.base import Result, Source
 from gmm_em._sources.tables import float_type
-from gmm_em._threads import ordered_sum
+from gmm_em._threads import ordered_reduce
 
 # Times are in nanoseconds.
 _WORTH_A_THREAD = 5e5
@@ -82,5 +82,5 @@ class ArraySource(Source):
             return function(self.block.take(slice(first, min(first + height, n))))
 
         if self.threaded and self.is_on_host:
-            return ordered_sum(run, range(0, n, height))
+            return ordered_reduce(run, range(0, n, height))
         return reduce(operator.add, map(run, range(0, n, height)))
