@@ -262,6 +262,7 @@ class EMGaussianMixture(FittedMixture):
 
     def _adopt(self, fit: Fit, fitter: Fitter) -> None:
         self._keep(fit, fitter)
+        fitter.survey.forget_samples()  # To make room for the labels.
         self._finish(fit, fitter.source)
 
     @contextmanager

@@ -27,6 +27,7 @@ NEGLIGIBLE = -36.0  # Lost in any sum that holds a whole row.
 UNDERFLOW = -707.0
 
 MOST_MAGNIFIED = 1e4  # Rounding errors this many times larger leave twelve digits.
+_SHORTEST_SHORTCUT = 5e4  # Nanoseconds of work that pay for preparing one.
 NO_FLOOR = np.zeros(1)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -81,8 +82,7 @@ class Factors(NamedTuple):
         """The mean, (1, d), of the component with the highest peak, which most needs its digits."""
         return self.means[self.offsets.argmax(), None]
 
-    @property
-    def centres(self) -> Array:
+    def centres(self, n_rows: float = math.inf) -> Array:
         """Where to take sums: about each mean, or about one origin if that saves work.
 
         Components with their own covariances share an origin only if few digits can cancel.
@@ -90,8 +90,10 @@ class Factors(NamedTuple):
         n_components, d = self.means.shape
         if self.is_shared:
             return self.origin
+        if n_components == 1 or n_rows * self.cost < _SHORTEST_SHORTCUT:
+            return self.means
         # Forming t t' pays only if several components use it, and if it stays in the cache.
-        if n_components == 1 or (self.whiteners.ndim == 3 and d > min(4 * n_components, 24)):
+        if self.whiteners.ndim == 3 and d > min(4 * n_components, 24):
             return self.means
         origin = self.origin
         magnification = _kernels.magnification(origin, self.means, stacked(self.whiteners))

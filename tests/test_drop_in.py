@@ -70,6 +70,13 @@ def test_same_fit_at_the_peers_defaults_over_many_blocks(kind, d, k):
     assert_agree(ours.fit(X), peer.fit(X), X)
 
 
+@pytest.mark.parametrize("d", [8, 40])
+def test_same_fit_on_clusters_far_apart(kind, d):
+    X = blobs(6000, d, 8, gap=25)[0]
+    ours, peer = twins(kind, n_components=9)
+    assert_agree(ours.fit(X), peer.fit(X), X)
+
+
 @pytest.mark.parametrize("names", ["w", "m", "p", "wm", "mp", "wmp"])
 def test_given_initial_parameters(kind, names, X):
     source = twins(kind, random_state=1, max_iter=1)[1].fit(X[:30])

@@ -67,7 +67,7 @@ def test_statistics_equal_the_plain_ems(block_pass, place):
     def check(problem, own_centres):
         mixture, block = problem
         factors = mixture._parameters.factors
-        centres = factors.means + 0.25 if own_centres else factors.centres
+        centres = factors.means + 0.25 if own_centres else factors.centres()
         found = block_pass.statistics(placed(block, place), factors, centres)
         assert_statistics(found, mixture, block)
 
@@ -75,7 +75,8 @@ def test_statistics_equal_the_plain_ems(block_pass, place):
 
 
 @pytest.mark.parametrize(("block_pass", "place"), PASSES)
-def test_outputs_equal_the_plain_ems(block_pass, place):
+def test_outputs_equal_the_plain_ems(block_pass, place, monkeypatch):
+    monkeypatch.setattr(_records, "_SHORTEST_SHORTCUT", 0)
     place(np.zeros(1))
 
     @given(problems())
@@ -102,7 +103,7 @@ def test_offset_float32_rows_are_summed_in_float64(block_pass, place, kind):
     near = random_mixture(3, 4, kind)
     mixture = Mixture(near.weights, near.means + 1e5, near.covariances, kind)
     rows, factors = mixture.sample(500, 0)[0].astype(np.float32), mixture._parameters.factors
-    found = block_pass.statistics(Block(place(rows)), factors, factors.centres)
+    found = block_pass.statistics(Block(place(rows)), factors, factors.centres())
     assert_statistics(found, mixture, Block(rows.astype(float)))
 
 
@@ -112,7 +113,7 @@ def test_the_array_pass_joins_its_chunks(kind, monkeypatch):
     mixture = random_mixture(3, 4, kind)
     block, factors = Block(mixture.sample(101, 0)[0]), mixture._parameters.factors
     on_device = placed(block, devices.strict)
-    assert_statistics(array_api.statistics(on_device, factors, factors.centres), mixture, block)
+    assert_statistics(array_api.statistics(on_device, factors, factors.centres()), mixture, block)
     scores, _ = array_api.evaluate(on_device, factors, _records.SCORES)
     assert_close(to_host(scores)[:, 0], plain_em.posterior(block.rows, mixture)[1])
 
@@ -122,7 +123,7 @@ def test_rows_with_gaps_equal_the_plain_ems(problem, share):
     mixture, block = problem
     block = block.take(slice(0, 140 if len(mixture.weights) < 9 else 20))
     block, factors = block._replace(rows=with_gaps(block.rows, share)), mixture._parameters.factors
-    assert_statistics(compiled.statistics(block, factors, factors.centres), mixture, block)
+    assert_statistics(compiled.statistics(block, factors, factors.centres()), mixture, block)
     completed, _ = compiled.evaluate(Block(block.rows), factors, _records.COMPLETED)
     assert_close(completed, plain_em.imputed(block.rows, mixture), 1e-10)
 
@@ -132,7 +133,7 @@ def screened_rows(monkeypatch):
     """Counts the rows that go through screening, however short the pass."""
     counts = []
     monkeypatch.setattr(compiled, "_SHORTEST_SCREENED", 0)
-    for name in "dense_screened_pass", "diagonal_screened_pass":
+    for name in "dense_screened", "diagonal_screened":
 
         def spy(block, *arguments, kernel=getattr(_kernels, name)):  # noqa: B008
             counts.append(len(block[0]))
@@ -158,7 +159,7 @@ def test_screening_changes_no_result(kind, d, screened_rows):
     X, factors = mixture.sample(403, 0)[0], mixture._parameters.factors
     X[-9:] = (X[-9:] + X[:9]) / 2  # Far from every component.
     block = Block(X, np.random.default_rng(0).exponential(size=len(X)))
-    for centres in factors.means, factors.centres:
+    for centres in factors.means, factors.centres():
         assert_statistics(compiled.statistics(block, factors, centres), mixture, block)
     shares, scores = plain_em.posterior(X, mixture)
     for wanted, expected in [
@@ -190,14 +191,15 @@ def test_screening_overlooks_no_bad_cell(kind, screened_rows):
 def test_an_origin_is_shared_only_if_few_digits_cancel(gap, correlation, is_shared):
     covariances = [np.eye(2), [[1, correlation], [correlation, 1]]]
     factors = Mixture([0.5, 0.5], [[0, 0], [gap, 0]], covariances)._parameters.factors
-    assert len(factors.centres) == (1 if is_shared else 2)
+    assert len(factors.centres()) == (1 if is_shared else 2)
 
 
-def test_a_covariance_that_turns_thin_far_from_the_origin_keeps_its_digits():
+def test_a_covariance_that_turns_thin_far_from_the_origin_keeps_its_digits(monkeypatch):
+    monkeypatch.setattr(_records, "_SHORTEST_SHORTCUT", 0)
     rng = np.random.default_rng(0)
     line = 90 + np.outer(rng.normal(size=300), [1, 1]) + 1e-5 * rng.normal(size=(300, 2))
     start = Mixture([0.6, 0.4], [[0, 0], [90, 90]], [np.eye(2)] * 2)._parameters.factors
-    assert len(start.centres) == 1
+    assert len(start.centres()) == 1
     found = expect(ArraySource(Block(np.vstack([rng.normal(size=(300, 2)), line]))), start)
     across = np.array([1, -1])
     assert across @ found.squares[1] @ across == pytest.approx(300 * np.var(line @ across), 1e-4, 0)
@@ -211,6 +213,13 @@ def test_merged_statistics_equal_those_of_the_whole(problem, where):
     merged = compiled.statistics(head, factors, factors.means)
     merged += compiled.statistics(tail, factors, factors.means - 1)
     assert_statistics(merged, mixture, block)
+
+
+def test_digits_lost_far_below_the_floor_cost_no_second_pass():
+    factors = Mixture([1.0], [0.5], [1.0], "diag")._parameters.factors
+    sums = compiled.statistics(Block(np.full((50, 1), 0.1)), factors, factors.means)
+    assert not sums.centred(factors.means).is_accurate
+    assert sums.centred(factors.means, least=np.full(1, 1e-6)).is_accurate
 
 
 def test_an_exact_tie_under_one_covariance_goes_to_the_first_component():

@@ -54,7 +54,7 @@ def expect(source: Source, factors: Factors, least: Array = NO_FLOOR) -> Statist
 
     The scatter need be accurate only down to the ``least`` variances that the M-step allows.
     """
-    centres, cutoff = factors.centres, NEGLIGIBLE
+    centres, cutoff = factors.centres(source.census.n_rows), NEGLIGIBLE
     for _ in range(3):
         block_pass = partial(_passes.statistics, factors, centres, cutoff)
         statistics = source.reduce(block_pass, factors.cost).centred(factors.means, least)

@@ -20,24 +20,34 @@ def split(
     rng: np.random.Generator,
 ) -> Parameters:
     """Cut up to ``count`` components in two by k-means on a view; wide, heavy ones first."""
-    n_components, points = len(parameters.weights), sample.standardised
     owners = _passes.evaluate(parameters.factors, BEST, sample.block).astype(np.intp)
-    centred = points - sample.standardise(parameters.means)[owners]
-    squares = np.einsum("ij,ij,i->i", centred, centred, sample.weights)
-    urgency = np.bincount(owners, squares, n_components) * rng.exponential(size=n_components)
+    urgency = _scatter(parameters.means, owners, sample) * rng.exponential(
+        size=len(parameters.means)
+    )
 
     parents, children, means = [], [], parameters.means.copy()
     for k in np.argsort(-urgency)[:count]:
         if len(own := np.flatnonzero(owners == k)) < 2:
             continue
-        weights, rows = sample.weights[own], sample.filled[own]
+        weights = sample.weights[own]
         sides = k_means(view[own], weights, view[:0], rng.random((2, 4)), 5)
         left, right = weights * (sides == 0), weights * sides
         if right.any() and left.any():
-            means[k] = rows[0] + np.einsum("i,ij", left, rows - rows[0]) / left.sum()
-            children.append(rows[0] + np.einsum("i,ij", right, rows - rows[0]) / right.sum())
+            anchor, shifts = sample.filled[own[0]], sample.filled[own]
+            shifts -= anchor
+            means[k] = anchor + np.einsum("i,ij", left, shifts) / left.sum()
+            children.append(anchor + np.einsum("i,ij", right, shifts) / right.sum())
             parents.append(k)
     return with_twins(parameters._replace(means=means), parents, children, shape)
+
+
+def _scatter(means: Array, owners: Array, sample: Sample) -> Array:
+    """The sum of squares about each mean of the rows that it owns, in standard units."""
+    centred = sample.standardise(means)[owners]
+    centred -= sample.standardised
+    return np.bincount(
+        owners, np.einsum("ij,ij,i->i", centred, centred, sample.weights), len(means)
+    )
 
 
 def with_twins(

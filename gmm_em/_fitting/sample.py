@@ -31,19 +31,25 @@ class Sample:
         ordered = np.sort(self.filled, axis=0)
         n = len(ordered)
         cut = min(max(n // 50, 1), (n - 1) // 3)
-        centre = ordered[n // 2]
+        centre, low, high = ordered[[n // 2, cut, n - 1 - cut]]
         with np.errstate(over="ignore"):  # EM will report it.
-            spread = (np.clip(ordered, ordered[cut], ordered[n - 1 - cut]) - centre).std(axis=0)
+            ranges = ordered[-1] - ordered[0]
+            tame = np.clip(ordered, low, high, out=ordered)
+            tame -= centre
+            spread = tame.std(axis=0)
         noise = 2e-15 * np.abs(centre)
         if (is_flat := spread <= noise).any():  # Nearly or wholly constant.
-            ranges = ordered[-1] - ordered[0]
             spread[is_flat] = np.where(ranges > noise, ranges / 8, np.inf)[is_flat]
         return centre, spread
 
     def standardise(self, rows: Array) -> Array:
         centre, spread = self.units
         # Rounding makes the result, and so each tie in k-means, the same in any units.
-        return np.clip(np.rint((rows - centre) / spread * 2**20) / 2**20, -1e6, 1e6)
+        points = rows - centre  # In place from here, since a sample can be large.
+        points /= spread / 2**20
+        np.rint(points, out=points)
+        points /= 2**20
+        return np.clip(points, -1e6, 1e6, out=points)
 
     @cached_property
     def standardised(self) -> Array:

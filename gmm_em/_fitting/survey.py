@@ -32,6 +32,9 @@ class Survey:
             self._samples[size] = Sample(self.source.sample(size, seed=0), self.source.census)
         return self._samples[size]
 
+    def forget_samples(self) -> None:
+        self._samples.clear()
+
     def check(self) -> None:
         """Refuse data with no weight, or with a column that has no observed cell."""
         if self._is_checked:

@@ -10,15 +10,12 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "dense_pass": "fused",
-    "shared_pass": "fused",
-    "diagonal_pass": "fused",
-    "dense_pass_with_gaps": "fused",
-    "diagonal_pass_with_gaps": "fused",
-    "dense_screened_pass": "fused",
-    "diagonal_screened_pass": "fused",
-    "dense_depth": "screening",
-    "diagonal_depth": "screening",
+    **{
+        f"{geometry}_{way}": "screening" if way == "depth" else "fused"
+        for geometry in ("dense", "diagonal")
+        for way in ("centred", "expanded", "screened", "depth", "with_gaps")
+    },
+    "dense_shared": "fused",
     "whiten_stack": "matrices",
     "find_below_floor": "matrices",
     "is_lower_triangular": "matrices",

@@ -15,14 +15,11 @@ from gmm_em._kernels.vectors import LANES, zeros
 from gmm_em._records import COMPLETED, DISTANCES, MOMENTS, Array
 
 
-def for_own_covariances(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
-    """Dense or diagonal ones. With one centre for all, the work is two products of `terms`."""
+def centred(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
+    """The plain way, for dense or diagonal covariances. The next two are shortcuts."""
     rows, (offsets, means, factors), wanted = block[0], model, request[1]
     (n, d), n_components = rows.shape, len(means)
-    is_expanded = len(centres) < n_components
-    slopes = terms.find_slopes(centres, means, factors, n_components if is_expanded else 0)
-    totals = terms.zero_totals(len(slopes), terms.count(d, factors) if is_expanded else d)
-    height, panels, work = tiles.prepare(n, d, totals.shape[1], n_components)
+    height, panels, work = tiles.prepare(n, d, d, n_components)
     table, notes, counts = posterior.prepare(n_components, height)
     sums = moments.prepare(centres, means, factors, height)
 
@@ -31,35 +28,57 @@ def for_own_covariances(block: Arrays, model: Arrays, centres: Array, request: R
         count = height if first + height < n else n - first
         n_panels = (count + LANES - 1) // LANES
         tiles.fill_panels(rows, first, count, d, panels)
-        if is_expanded:
-            terms.expand(panels, n_panels, centres, factors)
-            terms.distances(panels, n_panels, slopes, table)
-        else:
-            distances.measure(panels, n_panels, d, means, factors, 0, n_components, work, table)
+        distances.measure(panels, n_panels, d, means, factors, 0, n_components, work, table)
         gain, density = posterior.infer(block, first, count, offsets, request, table, notes, counts)
         log_likelihood += gain
-        if wanted != MOMENTS:
-            continue
-        if not log_likelihood > -math.inf:  # Most likely a gap, which is for another pass.
-            break
-        if is_expanded and terms.summing_pays(totals.shape[1], d / n_components, density):
-            terms.add_sums(panels, n_panels, table, totals)
-        else:
-            picks = is_expanded or moments.picking_pays(d, factors.ndim, density)
+        if wanted == MOMENTS:
+            if not log_likelihood > -math.inf:  # Most likely a gap, which is for another pass.
+                break
+            picks = moments.picking_pays(d, factors.ndim, density)
             tiles.fill_tile(rows, first, count if picks else 0, sums.tile)
             moments.add(panels, n_panels, table, 0, n_components, factors, picks, sums)
 
     if wanted == MOMENTS:
-        if is_expanded:
-            terms.unpack(totals, d, factors, sums.first, sums.second)
         moments.write(counts, sums.first, sums.second, request)
     return log_likelihood
 
 
-def for_far_clusters(
-    block: Arrays, model: Arrays, centres: Array, request: Request, depth: int
-) -> float:
-    """The same result as `for_own_covariances`, by `screening` on the first ``depth`` columns."""
+def expanded(block: Arrays, model: Arrays, origin: Array, request: Request) -> float:
+    """For components near one origin: two matrix products of `terms`."""
+    rows, (offsets, means, factors), wanted = block[0], model, request[1]
+    (n, d), n_components = rows.shape, len(means)
+    slopes = terms.find_slopes(origin, means, factors)
+    totals = terms.zero_totals(n_components, terms.count(d, factors))
+    height, panels, _ = tiles.prepare(n, d, totals.shape[1], n_components)
+    table, notes, counts = posterior.prepare(n_components, height)
+    sums = moments.prepare(origin, means, factors, height)
+
+    log_likelihood = 0.0
+    for first in range(0, n, height):
+        count = height if first + height < n else n - first
+        n_panels = (count + LANES - 1) // LANES
+        tiles.fill_panels(rows, first, count, d, panels)
+        terms.expand(panels, n_panels, origin, factors)
+        terms.distances(panels, n_panels, slopes, table)
+        gain, density = posterior.infer(block, first, count, offsets, request, table, notes, counts)
+        log_likelihood += gain
+        if wanted == MOMENTS:
+            if not log_likelihood > -math.inf:
+                break
+            if terms.summing_pays(totals.shape[1], d / n_components, density):
+                terms.add_sums(panels, n_panels, table, totals)
+            else:
+                tiles.fill_tile(rows, first, count, sums.tile)
+                moments.add(panels, n_panels, table, 0, n_components, factors, True, sums)
+
+    if wanted == MOMENTS:
+        terms.unpack(totals, d, factors, sums.first, sums.second)
+        moments.write(counts, sums.first, sums.second, request)
+    return log_likelihood
+
+
+def screened(block: Arrays, model: Arrays, centres: Array, request: Request, depth: int) -> float:
+    """For components far apart: `screening` on the first ``depth`` columns."""
     rows, (offsets, means, factors), (cutoff, wanted, _, _) = block[0], model, request
     (n, d), n_components = rows.shape, len(means)
     height, panels, work = tiles.prepare(n, d, d, n_components)
@@ -89,8 +108,8 @@ def for_far_clusters(
     return log_likelihood
 
 
-def for_one_covariance(block: Arrays, model: Arrays, origin: Array, request: Request) -> float:
-    """Once rows are whitened, every component is a unit sphere."""
+def shared(block: Arrays, model: Arrays, origin: Array, request: Request) -> float:
+    """For one dense covariance. Once rows are whitened, every component is a unit sphere."""
     rows, (offsets, means, factors), wanted = block[0], model, request[1]
     (n, d), n_components = rows.shape, len(means)
     totals = terms.zero_totals(n_components, d)
@@ -99,7 +118,7 @@ def for_one_covariance(block: Arrays, model: Arrays, origin: Array, request: Req
     sums = moments.prepare(origin, means, factors, height)
     whitened = zeros((len(panels), d + 1, LANES), 0.0)
     white_means, ones = distances.as_spheres(origin, means, factors, panels, work, whitened, table)
-    slopes = terms.find_slopes(zeros((1, d), 0.0), white_means, ones, n_components)
+    slopes = terms.find_slopes(zeros((1, d), 0.0), white_means, ones)
     is_expanded = wanted == MOMENTS and terms.is_near_origin(slopes)
 
     log_likelihood = 0.0
@@ -129,8 +148,8 @@ def for_one_covariance(block: Arrays, model: Arrays, origin: Array, request: Req
     return log_likelihood
 
 
-def for_rows_with_gaps(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
-    """Each component sees the rows completed as it expects them."""
+def with_gaps(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
+    """For any geometry: each component sees the rows completed as it expects them."""
     rows, (offsets, means, factors), (_, wanted, out, _) = block[0], model, request
     (n, d), n_components = rows.shape, len(means)
     height, panels, work = tiles.prepare(n, d, d, n_components)
@@ -181,10 +200,10 @@ def _signature(factor_axes: int) -> tuple[types.Type, ...]:
     )
 
 
-dense_pass = Kernel(for_own_covariances, _signature(3))
-diagonal_pass = Kernel(for_own_covariances, _signature(2))
-shared_pass = Kernel(for_one_covariance, _signature(3))
-dense_screened_pass = Kernel(for_far_clusters, (*_signature(3), types.intp))
-diagonal_screened_pass = Kernel(for_far_clusters, (*_signature(2), types.intp))
-dense_pass_with_gaps = Kernel(for_rows_with_gaps, _signature(3))
-diagonal_pass_with_gaps = Kernel(for_rows_with_gaps, _signature(2))
+dense_centred, diagonal_centred = (Kernel(centred, _signature(axes)) for axes in (3, 2))
+dense_expanded, diagonal_expanded = (Kernel(expanded, _signature(axes)) for axes in (3, 2))
+dense_screened, diagonal_screened = (
+    Kernel(screened, (*_signature(axes), types.intp)) for axes in (3, 2)
+)
+dense_with_gaps, diagonal_with_gaps = (Kernel(with_gaps, _signature(axes)) for axes in (3, 2))
+dense_shared = Kernel(shared, _signature(3))

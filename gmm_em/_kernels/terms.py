@@ -51,9 +51,9 @@ def zero_totals(n_components: int, n_terms: int) -> Array:
 
 
 @allocating_stage
-def find_slopes(origin: Array, means: Array, factors: Array, n_components: int) -> Array:
+def find_slopes(origin: Array, means: Array, factors: Array) -> Array:
     """Each distance's coefficients, and last its constant."""
-    d = means.shape[1]
+    n_components, d = means.shape
     constant = d + (factors.shape[1] if factors.ndim == 2 else d * (d + 1) // 2)
     slopes = zeros((n_components, constant + 1), 0.0)
     for k in range(n_components):

@@ -1,6 +1,8 @@
 """The pass for rows in host memory: it hands a block to the right kernel."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +51,7 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
     # A distance of zero must be exact. Dense or few terms pay only if they serve the sums too.
     is_wide_diagonal = factors.whiteners.ndim == 2 and factors.means.shape[1] >= 8
     has_origin = wanted != DISTANCES and (is_wide_diagonal or factors.is_shared)
-    centres = factors.centres if has_origin else factors.means
+    centres = factors.centres(len(block.rows)) if has_origin else factors.means
     return out, _run(block, factors, centres, cutoff, wanted, out, _NO_SQUARES)
 
 
@@ -69,23 +71,27 @@ def _run(
     labels = _NO_LABELS if labels is None else labels
     arguments = (rows, weights, labels), (*factors,), centres, (cutoff, wanted, out, squares)
 
-    geometry = "diagonal" if factors.whiteners.ndim == 2 else "dense"
-    if factors.is_shared and len(centres) == 1:
-        log_likelihood = _kernels.shared_pass(*arguments)
+    has_origin = len(centres) < len(factors.means)
+    if has_origin and factors.is_shared:
+        log_likelihood = _kernel(factors, "shared")(*arguments)
     elif _may_screen(block, factors, wanted) and (
-        depth := getattr(_kernels, f"{geometry}_depth")(rows, *factors, cutoff)
+        depth := _kernel(factors, "depth")(rows, *factors, cutoff)
     ):
-        log_likelihood = getattr(_kernels, f"{geometry}_screened_pass")(*arguments, depth)
+        log_likelihood = _kernel(factors, "screened")(*arguments, depth)
     else:
-        log_likelihood = getattr(_kernels, f"{geometry}_pass")(*arguments)
+        log_likelihood = _kernel(factors, "expanded" if has_origin else "centred")(*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
     if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
-    log_likelihood = getattr(_kernels, f"{geometry}_pass_with_gaps")(*arguments)
+    log_likelihood = _kernel(factors, "with_gaps")(*arguments)
     if wanted == SCORES and block.labels is None:
         out[is_gap.all(axis=1)] = 0  # Exactly, where rounding would leave 1e-16.
     return log_likelihood
+
+
+def _kernel(factors: Factors, way: str) -> Callable[..., Any]:
+    return getattr(_kernels, ("diagonal_" if factors.whiteners.ndim == 2 else "dense_") + way)
 
 
 def _may_screen(block: Block, factors: Factors, wanted: int) -> bool:
