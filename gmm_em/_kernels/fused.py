@@ -21,7 +21,7 @@ def centred(block: Arrays, model: Arrays, centres: Array, request: Request) -> f
     (n, d), n_components = rows.shape, len(means)
     height, panels, work = tiles.prepare(n, d, d, n_components)
     table, notes, counts = posterior.prepare(n_components, height)
-    sums = moments.prepare(centres, means, factors, height)
+    sums = moments.prepare(centres, means, factors, height, request)
 
     log_likelihood = 0.0
     for first in range(0, n, height):
@@ -51,7 +51,7 @@ def expanded(block: Arrays, model: Arrays, origin: Array, request: Request) -> f
     totals = terms.zero_totals(n_components, terms.count(d, factors))
     height, panels, _ = tiles.prepare(n, d, totals.shape[1], n_components)
     table, notes, counts = posterior.prepare(n_components, height)
-    sums = moments.prepare(origin, means, factors, height)
+    sums = moments.prepare(origin, means, factors, height, request)
 
     log_likelihood = 0.0
     for first in range(0, n, height):
@@ -83,7 +83,7 @@ def screened(block: Arrays, model: Arrays, centres: Array, request: Request, dep
     (n, d), n_components = rows.shape, len(means)
     height, panels, work = tiles.prepare(n, d, d, n_components)
     table, notes, counts = posterior.prepare(n_components, height)
-    sums = moments.prepare(centres, means, factors, height)
+    sums = moments.prepare(centres, means, factors, height, request)
     screen = screening.prepare(means, factors, height)
 
     log_likelihood = 0.0
@@ -115,7 +115,7 @@ def shared(block: Arrays, model: Arrays, origin: Array, request: Request) -> flo
     totals = terms.zero_totals(n_components, d)
     height, panels, work = tiles.prepare(n, d, totals.shape[1], n_components)
     table, notes, counts = posterior.prepare(n_components, height)
-    sums = moments.prepare(origin, means, factors, height)
+    sums = moments.prepare(origin, means, factors, height, request)
     whitened = zeros((len(panels), d + 1, LANES), 0.0)
     white_means, ones = distances.as_spheres(origin, means, factors, panels, work, whitened, table)
     slopes = terms.find_slopes(zeros((1, d), 0.0), white_means, ones)
@@ -154,7 +154,7 @@ def with_gaps(block: Arrays, model: Arrays, centres: Array, request: Request) ->
     (n, d), n_components = rows.shape, len(means)
     height, panels, work = tiles.prepare(n, d, d, n_components)
     table, notes, counts = posterior.prepare(n_components, height)
-    sums = moments.prepare(centres, means, factors, height)
+    sums = moments.prepare(centres, means, factors, height, request)
     starts, cells, fills, by_row, by_column, precisions, inverse, uncertainty = gaps.prepare(
         means, factors, height
     )
@@ -169,7 +169,7 @@ def with_gaps(block: Arrays, model: Arrays, centres: Array, request: Request) ->
             rows, first, count, starts, cells, by_column, precisions, inverse, work, fills, by_row
         )
         for k in range(n_components):
-            gaps.complete(cells, n_gaps, fills, k, panels, sums.tile)
+            gaps.complete_panels(cells, n_gaps, fills, k, panels)
             distances.measure(panels, n_panels, d, means, factors, k, k + 1, work, table)
         gaps.correct_distances(by_row, 0 if wanted == DISTANCES else count, table)
 
@@ -180,7 +180,10 @@ def with_gaps(block: Arrays, model: Arrays, centres: Array, request: Request) ->
             picks = moments.picking_pays(d, factors.ndim, density)
             tiles.fill_tile(rows, first, count if picks else 0, sums.tile)
             for k in range(n_components):
-                gaps.complete(cells, n_gaps, fills, k, panels, sums.tile)
+                if picks:
+                    gaps.complete_tile(cells, n_gaps, fills, k, sums.tile)
+                else:
+                    gaps.complete_panels(cells, n_gaps, fills, k, panels)
                 moments.add(panels, n_panels, table, k, k + 1, factors, picks, sums)
             gaps.transpose(table, n_components, count, by_row)
             gaps.add_uncertainty(count, starts, cells, precisions, by_row, inverse, uncertainty)

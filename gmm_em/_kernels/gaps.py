@@ -11,7 +11,7 @@ have one line, ``precisions[0, j, k]``. Gaps ``starts[row]`` to ``starts[row + 1
 row's, and ``gaps[gap]`` is (row, column).
 """
 
-from gmm_em._kernels.compiling import allocating_stage, stage
+from gmm_em._kernels.compiling import allocating_stage, inline_stage, stage
 from gmm_em._kernels.matrices import precision_cell
 from gmm_em._kernels.vectors import LANES, Vector, at, load, log, put, splat, store, zeros
 from gmm_em._records import LOG_ROOT_2PI, Array
@@ -74,7 +74,7 @@ def find_gaps(rows: Array, first: int, count: int, starts: Array, gaps: Array) -
     return n_gaps
 
 
-@stage
+@inline_stage
 def invert_block(precisions: Array, k: int, gaps: Array, start: int, m: int, out: Array) -> Vector:
     """Put inv(P[M, M]) in ``out`` by Gauss-Jordan steps, and return log det P[M, M]."""
     for a in range(m):
@@ -143,12 +143,17 @@ def condition(
 
 
 @stage
-def complete(gaps: Array, n_gaps: int, fills: Array, k: int, panels: Array, tile: Array) -> None:
-    """Fill the tile's gaps, in both its layouts, as component k expects them."""
+def complete_panels(gaps: Array, n_gaps: int, fills: Array, k: int, panels: Array) -> None:
+    """Fill the gaps as component k expects them."""
     for gap in range(n_gaps):
-        row, j, fill = at(gaps, (gap, 0)), at(gaps, (gap, 1)), at(fills, (gap, k))
-        put(panels, (row // LANES, j, row % LANES), fill)
-        put(tile, (row, j), fill)
+        row, j = at(gaps, (gap, 0)), at(gaps, (gap, 1))
+        put(panels, (row // LANES, j, row % LANES), at(fills, (gap, k)))
+
+
+@stage
+def complete_tile(gaps: Array, n_gaps: int, fills: Array, k: int, tile: Array) -> None:
+    for gap in range(n_gaps):
+        put(tile, (at(gaps, (gap, 0)), at(gaps, (gap, 1))), at(fills, (gap, k)))
 
 
 @stage

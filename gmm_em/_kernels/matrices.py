@@ -9,7 +9,7 @@ import math
 from numba import types
 
 from gmm_em._kernels.compiling import allocating_stage, inline_stage, kernel, reads, stage, writes
-from gmm_em._kernels.vectors import LANES, Vector, at, load, put, splat, store, zeros
+from gmm_em._kernels.vectors import LANES, Vector, at, load, put, splat, store, which_greater, zeros
 from gmm_em._records import LOG_ROOT_2PI, Array
 
 _DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
@@ -130,8 +130,12 @@ def is_lower_triangular(transposes: Array) -> bool:
     stray = 0
     for k in range(len(transposes)):
         for i in range(transposes.shape[1]):
-            for j in range(i):
-                stray += at(transposes, (k, i, j)) != 0.0
+            whole = i // LANES * LANES
+            for j in range(0, whole, LANES):
+                values = load(transposes, (k, i, j))
+                stray |= which_greater(values, 0.0) | which_greater(0.0, values)
+            for j in range(whole, i):
+                stray |= at(transposes, (k, i, j)) != 0.0
     return stray == 0
 
 

@@ -39,13 +39,13 @@ class Sums(NamedTuple):
 
 
 @allocating_stage
-def prepare(centres: Array, means: Array, factors: Array, height: int) -> Sums:
+def prepare(centres: Array, means: Array, factors: Array, height: int, request: Request) -> Sums:
     d = means.shape[1]
     padded = tiles.widened(centres, len(centres), d)
     width, is_dense = padded.shape[1], factors.ndim == 3
     return Sums(
         zeros((len(means), width), 0.0),
-        zeros((len(factors), width if is_dense else 1, width), 0.0),
+        zeros((len(request[3]), width if is_dense else 1, width), 0.0),
         d,
         padded,
         zeros((height + 1, width), 0.0),
