@@ -211,7 +211,7 @@ def measure(name, *problem):
     if name == "armadillo":  # It stops once the likelihood stands still.
         many = run(many, counts=True)
         few = min(few, many - 1)
-    repeats = 3 if first < 0.5 or name == "gmm_em" else 2 if name in ("gmmx", "torchgmm") else 1
+    repeats = 3 if first < 0.5 or name == "gmm_em" else 1 if name == "armadillo" else 2
     repeats = 15 if first < 0.005 else repeats
     short = min(timed(run, few)[0] for _ in range(repeats))
     long, last_means = min((timed(run, many) for _ in range(repeats)), key=lambda r: r[0])

@@ -23,6 +23,9 @@ from datasets import real, simulated
 
 PEERS = ("pomegranate", "torchgmm", "gmmx", "armadillo", "mclust")
 MEMORY_CAP = 16 * 2**30
+# Freed memory stays in the process. Fresh pages can be ten times slower on a virtual machine,
+# which would flatter us against libraries with large temporaries.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(MEMORY_CAP)}
 LISTED = [
     ("full", 1_000_000, 2, 8),
     ("full", 200_000, 16, 16),
@@ -83,7 +86,9 @@ def run_apart(name, path, time_cap):
 
     command = [sys.executable, Path(__file__).with_name("contestants.py"), name, path]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "start_new_session": True}
-    with subprocess.Popen(command, preexec_fn=cap_memory, **options) as process:
+    with subprocess.Popen(
+        command, preexec_fn=cap_memory, env=os.environ | KEEP_MEMORY, **options
+    ) as process:
         try:
             output = process.communicate(timeout=time_cap)[0]
         except subprocess.TimeoutExpired:

@@ -15,7 +15,8 @@ from gmm_em._parameters import Parameters, is_positive_definite
 from gmm_em._records import Array, FitError
 from gmm_em._threads import serial_blas
 
-_MEMORY = 8
+_MEMORY = 8  # Steps, each of which holds three copies of the parameters.
+_LARGE_MODEL = 2**17  # With more numbers than this, only half as many are kept.
 _PLAIN_STEPS = 2  # EM's first steps are long enough as they are.
 _LEAST_KEPT = 0.2  # No weight or variance may fall below this share of EM's own value.
 
@@ -57,6 +58,8 @@ class Accelerator:
             move, change = position - self.last[0], self.last[1] - slopes
             curvature = move @ change[0]
             if curvature > 0:
+                if len(move) > _LARGE_MODEL and len(self.memory) == _MEMORY // 2:
+                    self.memory.popleft()
                 self.memory.append((move, change, curvature))
                 self.stretch = min(2 * self.stretch, 1)
             else:  # On the way out of a saddle, each stride can be longer.

@@ -21,9 +21,8 @@ def split(
 ) -> Parameters:
     """Cut up to ``count`` components in two by k-means on a view; wide, heavy ones first."""
     owners = _passes.evaluate(parameters.factors, BEST, sample.block).astype(np.intp)
-    urgency = _scatter(parameters.means, owners, sample) * rng.exponential(
-        size=len(parameters.means)
-    )
+    scatter = _scatter(parameters.means, owners, sample)
+    urgency = scatter * rng.exponential(size=len(scatter))
 
     parents, children, means = [], [], parameters.means.copy()
     for k in np.argsort(-urgency)[:count]:
@@ -45,9 +44,8 @@ def _scatter(means: Array, owners: Array, sample: Sample) -> Array:
     """The sum of squares about each mean of the rows that it owns, in standard units."""
     centred = sample.standardise(means)[owners]
     centred -= sample.standardised
-    return np.bincount(
-        owners, np.einsum("ij,ij,i->i", centred, centred, sample.weights), len(means)
-    )
+    squares = np.einsum("ij,ij,i->i", centred, centred, sample.weights)
+    return np.bincount(owners, squares, len(means))
 
 
 def with_twins(

@@ -44,8 +44,8 @@ class Sample:
 
     def standardise(self, rows: Array) -> Array:
         centre, spread = self.units
-        # Rounding makes the result, and so each tie in k-means, the same in any units.
         points = rows - centre  # In place from here, since a sample can be large.
+        # Rounding makes the result, and so each tie in k-means, the same in any units.
         points /= spread / 2**20
         np.rint(points, out=points)
         points /= 2**20

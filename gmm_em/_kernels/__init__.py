@@ -30,7 +30,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
     if name not in _MODULES:
         raise AttributeError(name)
     was_collecting = gc.isenabled()
-    gc.disable()  # Scanning numba's many new objects would add a fifth to the wait.
+    gc.disable()  # Scanning numba's many new objects would only add to the wait.
     try:
         kernel = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
         globals()[name] = compiled = kernel.compile(name)

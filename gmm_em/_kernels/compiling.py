@@ -39,8 +39,8 @@ def stage(function: Function, **options: Any) -> Function:
 
 
 allocating_stage = partial(stage, _nrt=True)  # Reference counts take time to compile.
-inline_stage = partial(stage, forceinline=True)
-unrolled_stage = partial(stage, pipeline_class=Compiler)
+inline_stage = partial(stage, forceinline=True)  # Too short to pay for a call.
+unrolled_stage = partial(stage, pipeline_class=Compiler)  # Needs LLVM to unroll a short loop.
 
 
 def reads(ndim: int, dtype: Any = types.float64, layout: str = "C") -> Any:
@@ -66,7 +66,10 @@ class Kernel:
 
     def compile(self, name: str) -> Function:
         # numba names the cache after the function and overlooks changes to its callees.
-        sources = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+        folder = Path(__file__).parent
+        paths = [*sorted(folder.glob("*.py")), folder.parent / "_records.py"]
+        sources = b"".join(map(Path.read_bytes, paths))
+        # A copy, since one function can serve several kernels, each with its own name.
         function = FunctionType(self.function.__code__, self.function.__globals__)
         function.__qualname__ = f"{name}_{zlib.crc32(sources, numba.config.BOUNDSCHECK or 0):08x}"
         dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)

@@ -1,6 +1,6 @@
 """A shorter compiler pipeline, for code that is plain loops vectorised by hand.
 
-It takes a third off the wait at the first fit, and the kernels run as quickly.
+It takes seconds off the wait at the first fit.
 """
 
 from typing import Any
