@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gmm_em._fitting.covariance_models import covariance_model
-from gmm_em._fitting.maximizer import count_parameters
 from gmm_em._mixture import Mixture
 
 _SHARED_ATTRIBUTES = (
@@ -50,9 +49,7 @@ def from_sklearn(cls: Any, peer: Any) -> Any:
     check_is_fitted(peer)
     model = _with_attributes(cls(**deepcopy(peer.get_params())), peer)
     model._fitted_as = model.covariance_type, *np.shape(model.means_)
-    model.n_parameters_ = count_parameters(
-        covariance_model(model.covariance_type), *np.shape(model.means_)
-    )
+    model.n_parameters_ = model._count_parameters()
     return model
 
 
@@ -63,9 +60,7 @@ def from_parameters(
     model = cls(len(mixture.weights), covariance_type=covariance_type)
     model._write(mixture._parameters, np.float64)
     model.n_features_in_ = mixture.means.shape[1]
-    model.n_parameters_ = count_parameters(
-        covariance_model(model.covariance_type), *np.shape(model.means_)
-    )
+    model.n_parameters_ = model._count_parameters()
     model.converged_, model.n_iter_ = True, 0
     model.lower_bound_, model.lower_bounds_ = -np.inf, []
     return model

@@ -112,8 +112,12 @@ class FittedMixture(DensityMixin, BaseEstimator):
     ) -> dict[str, float]:
         size = getattr(self, "n_parameters_", 0)
         if getattr(self, "_fitted_as", ())[1:] != factors.means.shape:  # Assigned by hand.
-            size = count_parameters(covariance_model(self.covariance_type), *factors.means.shape)
+            size = self._count_parameters()
         return _scoring.criteria(source, factors, size, with_icl)
+
+    def _count_parameters(self) -> int:
+        """For a model that was not fitted here, and so has nothing fixed."""
+        return count_parameters(covariance_model(self.covariance_type), *np.shape(self.means_))
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Factors]:
         arrays = self._read("precisions_cholesky_")

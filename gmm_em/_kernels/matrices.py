@@ -227,10 +227,8 @@ def kept_digits(sums: Array, old: Array, new: Array, least: Array, in_all_direct
         for k in range(s, s + 1 if n_slots > 1 else len(sums)):
             count += at(sums, (k, d))
         for j in range(d):
-            cell, harmless = (
-                (s, j if n_lines > 1 else 0, j),
-                count * at(least, (j if len(least) > 1 else 0,)),
-            )
+            cell = s, j if n_lines > 1 else 0, j
+            harmless = count * at(least, (j if len(least) > 1 else 0,))
             put(noise, (j,), _DIGITS_TO_SPARE * at(old, cell) - harmless)
             if at(new, cell) < at(noise, (j,)):
                 return False

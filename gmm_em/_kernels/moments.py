@@ -41,7 +41,7 @@ class Sums(NamedTuple):
 @allocating_stage
 def prepare(centres: Array, means: Array, factors: Array, height: int, request: Request) -> Sums:
     d = means.shape[1]
-    padded = tiles.widened(centres, len(centres), d)
+    padded = tiles.widened(centres, d)
     width, is_dense = padded.shape[1], factors.ndim == 3
     return Sums(
         zeros((len(means), width), 0.0),

@@ -80,8 +80,7 @@ def prepare(means: Array, factors: Array, height: int) -> Screen:
     lists, found = zeros((n_components, height + 1), 0), zeros((n_components, height), 0.0)
     if factors.ndim == 3:
         return Screen(lists, found, None, None)
-    padded_means = tiles.widened(means, n_components, d)
-    return Screen(lists, found, padded_means, tiles.widened(factors, n_components, d))
+    return Screen(lists, found, tiles.widened(means, d), tiles.widened(factors, d))
 
 
 @stage

@@ -48,10 +48,10 @@ def fill_tile(rows: Array, first: int, count: int, tile: Array) -> None:
 
 
 @allocating_stage
-def widened(values: Array, n_lines: int, d: int) -> Array:
+def widened(values: Array, d: int) -> Array:
     """Lines of d values, or of one that stands for d, padded as a tile's are."""
-    out = zeros((n_lines, (d + LANES - 1) // LANES * LANES), 0.0)
-    for k in range(n_lines):
+    out = zeros((len(values), (d + LANES - 1) // LANES * LANES), 0.0)
+    for k in range(len(values)):
         for j in range(d):
             put(out, (k, j), at(values, (k, j if values.shape[1] > 1 else 0)))
     return out
