@@ -5,7 +5,7 @@ from gmm_em._mixture import Mixture
 from gmm_em._selection import EMGaussianMixtureIC
 from gmm_em._steps import e_step, lower_bound, m_step
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 __all__ = ["EMGaussianMixture", "EMGaussianMixtureIC", "Mixture", "e_step", "lower_bound", "m_step"]
 
 # Pickles then name the public module, and outlast any move of a private one.

@@ -1,19 +1,21 @@
 """From an estimator's parameters to a validated plan."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from gmm_em._fitting.covariance_models import MODELS
+from gmm_em._fitting.covariance_models import MODELS, covariance_model
 from gmm_em._fitting.fitter import Plan
 from gmm_em._fitting.maximizer import Given
 from gmm_em._fitting.starts import NAMED_STARTS
 from gmm_em._mixture import Mixture
 from gmm_em._parameters import checked_array, checked_stack, checked_weights, inverted
 from gmm_em._shapes import Shape
+from gmm_em._sources import Source
+from gmm_em._sources.tables import read_table
 
 _INITIAL_VALUES = {
     "weights": "weights_init",
@@ -79,10 +81,10 @@ class Arguments:
         return value
 
 
-def make_plan(estimator: Any, d: int) -> Plan:
+def make_plan(estimator: Any, source: Source) -> Plan:
     read = Arguments(estimator)
     n_components = read.count("n_components", 1)
-    model = MODELS[read.option("covariance_type", MODELS)]
+    model = covariance_model(read.option("covariance_type", MODELS), source.n_features)
     tol = read.amount("tol")
     stop_on = read.option("stop_on", ("likelihood", "relative", "responsibilities"))
     is_auto = _is(estimator.accelerate, "auto")
@@ -91,7 +93,7 @@ def make_plan(estimator: Any, d: int) -> Plan:
     read.verbose()
     read.count("verbose_interval", 1)
 
-    given, init = _given(read, model.shape, n_components, d), "auto"
+    given, init = _given(read, model.shape, n_components, source), "auto"
     if not isinstance(estimator.init_params, Mixture):
         init = read.option("init_params", ("auto", *NAMED_STARTS), " or a Mixture")
     return Plan(
@@ -110,7 +112,8 @@ def make_plan(estimator: Any, d: int) -> Plan:
     )
 
 
-def _given(read: Arguments, shape: Shape, n_components: int, d: int) -> Given:
+def _given(read: Arguments, shape: Shape, n_components: int, source: Source) -> Given:
+    d = source.n_features
     estimator, weights, means, covariances = read.estimator, None, None, None
     if isinstance(mixture := estimator.init_params, Mixture):
         if mixture.means.shape != (n_components, d):
@@ -118,7 +121,8 @@ def _given(read: Arguments, shape: Shape, n_components: int, d: int) -> Given:
                 f"init_params is a {mixture!r}, but n_components={n_components} and X has {d} "
                 "columns."
             )
-        weights, means, covariances, _ = mixture._parameters
+        mixture._columns.check_names(source.columns)
+        weights, means, covariances = mixture._parameters[:3]
         covariances = shape.convert(covariances, weights, d)
     for name in _INITIAL_VALUES.values():
         values = getattr(estimator, name)
@@ -126,7 +130,12 @@ def _given(read: Arguments, shape: Shape, n_components: int, d: int) -> Given:
     if estimator.weights_init is not None:
         weights = checked_weights(estimator.weights_init, n_components)
     if estimator.means_init is not None:
-        means = checked_array(estimator.means_init, "means", (n_components, d))
+        means = estimator.means_init
+        if np.shape(means) == (n_components, d):  # A table, with names and times as X has them.
+            table = read_table(means, expected=source.columns)
+            source.columns.check_names(table.columns, "means_init")
+            means = table.block.rows
+        means = checked_array(means, "means", (n_components, d))
     if estimator.precisions_init is not None:
         precisions = checked_stack(estimator.precisions_init, shape, n_components, d, "precision")
         covariances = inverted(precisions)
@@ -136,7 +145,8 @@ def _given(read: Arguments, shape: Shape, n_components: int, d: int) -> Given:
 def _fixed(read: Arguments, given: Given) -> Given:
     names = read.estimator.fixed
     names = (names,) if isinstance(names, str) else names
-    is_valid = isinstance(names, Collection) and all(name in Given._fields for name in names)
+    is_valid = isinstance(names, Collection) and not isinstance(names, Mapping)
+    is_valid = is_valid and all(name in Given._fields for name in names)
     read.require("fixed", is_valid, f"a collection of names among {list(Given._fields)}")
     for name in names:
         if getattr(given, name) is None:

@@ -1,10 +1,14 @@
 """The little that must be said about arrays of other libraries."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 Array = Any  # A NumPy array or, in a block and what is made from it, any library's.
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def namespace(array: Array) -> Any:
@@ -16,11 +20,13 @@ def namespace(array: Array) -> Any:
 
 
 def to_host(array: Array) -> Array:
-    if hasattr(array, "get"):  # CuPy
-        return array.get()
     if isinstance(array, np.ndarray):
         return array
-    return np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
+    if hasattr(array, "get"):  # CuPy
+        return array.get()
+    if hasattr(array, "cpu"):  # PyTorch
+        return np.from_dlpack(array.cpu())
+    return np.from_dlpack(array, device="cpu")
 
 
 def to_device(values: Array, like: Array) -> Array:
@@ -32,7 +38,11 @@ def to_device(values: Array, like: Array) -> Array:
 
 def is_foreign(array: Any) -> bool:
     """Whether this is an array of another library than NumPy."""
-    return hasattr(array, "__dlpack_device__") and not isinstance(array, np.ndarray)
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+        return False
+    from array_api_compat import is_array_api_obj
+
+    return is_array_api_obj(array)
 
 
 def in_library_of(table: Any, output: Array) -> Array:
@@ -44,4 +54,23 @@ def in_library_of(table: Any, output: Array) -> Array:
 
 def as_float64(array: Array) -> Array:
     xp = namespace(array)
-    return xp.astype(array, xp.float64, copy=False)
+    wide = xp.astype(array, xp.float64, copy=False)
+    if wide.dtype != xp.float64:
+        raise ValueError("X is on a device without float64. In JAX, set jax_enable_x64.")
+    return wide
+
+
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    """``weights @ rows``, on the host without BLAS, whose threads would spin against ours."""
+    return np.einsum("i,ij->j", weights, rows) if isinstance(rows, np.ndarray) else weights @ rows
+
+
+def default_errstate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run under NumPy's default error handling. Densities underflow as a matter of course."""
+
+    @wraps(function)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with np.errstate(divide="warn", over="warn", under="ignore", invalid="warn"):
+            return function(*args, **kwargs)
+
+    return wrapper

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gmm_em._arrays import default_errstate
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._mixture import Mixture
 
@@ -53,10 +54,12 @@ def from_sklearn(cls: Any, peer: Any) -> Any:
     return model
 
 
+@default_errstate
 def from_parameters(
     cls: Any, weights: Any, means: Any, covariances: Any, covariance_type: str
 ) -> Any:
     mixture = Mixture(weights, means, covariances, covariance_model(covariance_type).shape.name)
+    covariance_model(covariance_type, mixture.means.shape[1])
     model = cls(len(mixture.weights), covariance_type=covariance_type)
     model._write(mixture._parameters, np.float64)
     model.n_features_in_ = mixture.means.shape[1]

@@ -3,9 +3,10 @@
 import os
 import warnings
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.utils.validation import validate_data
 
 from gmm_em import _conversion, _scoring, _storage
 from gmm_em._arguments import make_plan
-from gmm_em._arrays import in_library_of
+from gmm_em._arrays import default_errstate, in_library_of
 from gmm_em._fitted import FittedMixture
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._fitting.fitter import Fit, Fitter, Plan
@@ -25,7 +26,7 @@ from gmm_em._fitting.reporting import reporter_for
 from gmm_em._fitting.survey import Survey
 from gmm_em._mixture import Mixture
 from gmm_em._records import BEST, Array
-from gmm_em._sources import Batches, BatchSource, Source, open_source
+from gmm_em._sources import UNKNOWN, Batches, BatchSource, Columns, Source, open_source
 from gmm_em._threads import shared_helpers
 
 
@@ -48,7 +49,7 @@ class EMGaussianMixture(FittedMixture):
     n_components : int, default=1
     covariance_type : str, default="full"
         "full", "tied", "diag", "spherical", or one of mclust's fourteen: EII, VII, EEI, VEI,
-        EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV, EVV, VVV.
+        EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV, EVV, VVV. For one column, also its E and V.
     tol : float or "auto", default="auto"
         A number stops EM at the first change below it. "auto" stops near the optimum.
     reg_covar : float or "auto", default="auto"
@@ -140,6 +141,7 @@ class EMGaussianMixture(FittedMixture):
         self.accelerate = accelerate
         self.fixed = fixed
 
+    @default_errstate
     def fit(
         self,
         X: ArrayLike,
@@ -159,8 +161,9 @@ class EMGaussianMixture(FittedMixture):
         labels : array-like of shape (n,), optional
             Each row's component where it is known, else -1.
         """
-        return self._fit(*open_source(X, sample_weight, labels, min_rows=2))
+        return self._fit(open_source(X, sample_weight, labels, 2, self._start_columns()))
 
+    @default_errstate
     def fit_predict(
         self,
         X: ArrayLike,
@@ -169,8 +172,8 @@ class EMGaussianMixture(FittedMixture):
         labels: ArrayLike | None = None,
     ) -> Array:
         """`fit`, and return each row's component, (n,)."""
-        source, header = open_source(X, sample_weight, labels, min_rows=2)
-        self._fit(source, header)
+        source = open_source(X, sample_weight, labels, 2, self._start_columns())
+        self._fit(source)
         found = self.labels_.copy() if hasattr(self, "labels_") else self._assign(source)
         return in_library_of(X, found)
 
@@ -186,15 +189,21 @@ class EMGaussianMixture(FittedMixture):
         A step has ``n_iter``, ``mixture`` and ``log_likelihood``. The estimator can be used
         at every step, and stays there if the loop is left.
         """
-        source, header = open_source(X, sample_weight, labels, min_rows=2)
-        with self._fitter(source, header) as fitter:
+        steps = self._steps(X, sample_weight, labels)
+        with closing(steps):  # NumPy's error state must not leak to the caller between steps.
+            yield from iter(default_errstate(partial(next, steps, None)), None)
+
+    def _steps(self, X: Any, sample_weight: Any, labels: Any) -> Generator[FitStep, None, None]:
+        source = open_source(X, sample_weight, labels, 2, self._start_columns())
+        with self._fitter(source) as fitter:
             for fit in fitter.steps():
                 self._keep(fit, fitter)
-                if fit.converged or self.n_iter_ == self.max_iter:
+                if fit.is_over or not fit.history:
                     self._finish(fit, source)
                 if fit.history:
                     yield FitStep(self.n_iter_, self.mixture_, float(self.lower_bound_))
 
+    @default_errstate
     def fit_batches(self, batches: Batches) -> Self:
         """Fit by exact EM to data that is read again at each iteration.
 
@@ -203,20 +212,21 @@ class EMGaussianMixture(FittedMixture):
         batches : collection, or function that returns a fresh iterator
             Each batch is a table (n, d), or a tuple of a table and its weights (n,).
         """
-        source = BatchSource(batches)
-        return self._fit(source, source.first_table)
+        return self._fit(BatchSource(batches, self._start_columns()))
 
+    @default_errstate
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Take one step of online EM on a batch (n, d). An unfitted model is fitted to it."""
         is_fitted = hasattr(self, "means_")
-        source, header = open_source(X, sample_weight, min_rows=0 if is_fitted else 2)
+        expected = self._columns() if is_fitted else self._start_columns()
+        source = open_source(X, sample_weight, None, 0 if is_fitted else 2, expected)
         with rolled_back_on_failure(self):
             if is_fitted:
-                self._step_online(source, header)
+                self._step_online(source)
             else:
-                self._fit(source, header)
+                self._fit(source)
             self.__dict__.pop("labels_", None)
         return self
 
@@ -255,8 +265,14 @@ class EMGaussianMixture(FittedMixture):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_storage.upgraded(state))
 
-    def _fit(self, source: Source, header: Any) -> Self:
-        with shared_helpers(), self._fitter(source, header) as fitter:
+    def _start_columns(self) -> Columns:
+        """The columns of any model that the next fit starts from."""
+        if self.warm_start is True and hasattr(self, "means_"):
+            return self._columns()
+        return self.init_params._columns if isinstance(self.init_params, Mixture) else UNKNOWN
+
+    def _fit(self, source: Source) -> Self:
+        with shared_helpers(), self._fitter(source) as fitter:
             self._adopt(fitter.best(), fitter)
         return self
 
@@ -266,20 +282,20 @@ class EMGaussianMixture(FittedMixture):
         self._finish(fit, fitter.source)
 
     @contextmanager
-    def _fitter(self, source: Source, header: Any) -> Iterator[Fitter]:
+    def _fitter(self, source: Source) -> Iterator[Fitter]:
         with rolled_back_on_failure(self):
-            plan = make_plan(self, source.n_features)
+            plan = make_plan(self, source)
             if self.warm_start and hasattr(self, "means_"):
                 self._check_same_model(plan, source, "warm_start")
-                if hasattr(self, "feature_names_in_") and hasattr(header, "columns"):
-                    self._check_columns(header, source)
+                if hasattr(self, "feature_names_in_") and source.columns.feature_names:
+                    self._check_columns(source)
                 # Under "auto", a change since the last data says nothing about this data.
                 earlier = (
                     [] if plan.tol is None else [float(getattr(self, "lower_bound_", -np.inf))]
                 )
                 plan = replace(plan, resume=(self._parameters(), earlier))
-            validate_data(self, header, skip_check_array=True)
-            survey = Survey(source, getattr(self, "feature_names_in_", None))
+            validate_data(self, source.header, skip_check_array=True)
+            survey = Survey(source)
             with closing(reporter_for(self.verbose, self.verbose_interval)) as reporter:
                 yield Fitter(survey, plan, reporter)
 
@@ -289,6 +305,7 @@ class EMGaussianMixture(FittedMixture):
         self.n_parameters_ = count_parameters(
             plan.model, plan.n_components, fitter.source.n_features, plan.fixed
         )
+        self._units = fitter.source.columns.units
         self.converged_ = fit.converged
         self.n_iter_ = len(fit.history)
         self.lower_bound_ = dtype(fit.log_likelihood)
@@ -299,15 +316,8 @@ class EMGaussianMixture(FittedMixture):
     def _finish(self, fit: Fit, source: Source) -> None:
         if source.is_on_host:
             self.labels_ = self._assign(source)
-        if fit.trouble:
-            warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=5)
-        if fit.history and not fit.converged:
-            warnings.warn(
-                f"Best performing initialization did not converge in max_iter={self.max_iter} "
-                "iterations. Increase max_iter or tol, or use fewer components.",
-                ConvergenceWarning,
-                stacklevel=5,
-            )
+        for message in filter(None, (fit.trouble, fit.remark)):
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     def _assign(self, source: Source) -> Array:
         return _scoring.evaluate(source, self._parameters().factors, BEST)
@@ -334,9 +344,9 @@ class EMGaussianMixture(FittedMixture):
     def _checksum(self) -> int:
         return zlib.crc32(b"".join(a.astype("<f8").tobytes() for a in self._read("covariances_")))
 
-    def _step_online(self, source: Source, header: Any) -> None:
-        self._check_columns(header, source)
-        plan = make_plan(self, source.n_features)
+    def _step_online(self, source: Source) -> None:
+        self._check_columns(source)
+        plan = make_plan(self, source)
         self._check_same_model(plan, source, "partial_fit")
         if source.census.n_rows == 0:
             return

@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em import _sampling, _scoring
-from gmm_em._arrays import in_library_of
+from gmm_em._arrays import default_errstate, in_library_of, is_foreign, to_device
 from gmm_em._fitting.covariance_models import covariance_model
 from gmm_em._fitting.maximizer import count_parameters
-from gmm_em._fitting.regularisers import Floor, relative_floor
-from gmm_em._imputing import impute
+from gmm_em._fitting.regularisers import float32_floor
 from gmm_em._mixture import Mixture
 from gmm_em._parameters import LEAST_WEIGHT, Parameters, factors_from_cholesky, inverses
-from gmm_em._records import BEST, PROBABILITIES, SCORES, Array, Factors
+from gmm_em._records import BEST, DEVIANCES, PROBABILITIES, SCORES, Array, Factors
 from gmm_em._shapes import Shape
-from gmm_em._sources import ArraySource, Source, open_source
+from gmm_em._sources import ArraySource, Columns, Source, open_source
+from gmm_em._sources.tables import as_floats, float_type
 
 
 class FittedMixture(DensityMixin, BaseEstimator):
@@ -26,6 +26,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     covariance_type: str
     random_state: Any
+    n_parameters_: int
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable component of each row.
@@ -49,27 +50,33 @@ class FittedMixture(DensityMixin, BaseEstimator):
         """The log-density, (n,), of the observed cells of rows (n, d)."""
         return self._evaluate(X, SCORES)
 
+    @default_errstate
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-density of rows (n, d), with optional weights (n,). y is ignored."""
         total, weight = _scoring.log_likelihood(*self._open(X, sample_weight))
         return total / weight
 
+    @default_errstate
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Akaike's criterion, -2 log L + 2 p. Lower is better; weights are counts."""
         return self._criteria(*self._open(X, sample_weight))["aic"]
 
+    @default_errstate
     def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The Bayesian criterion, -2 log L + p log n. Lower is better; weights are counts."""
         return self._criteria(*self._open(X, sample_weight))["bic"]
 
+    @default_errstate
     def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """BIC plus a charge for overlap, -2 sum log max r. Lower is better; weights are counts."""
         return self._criteria(*self._open(X, sample_weight), with_icl=True)["icl"]
 
+    @default_errstate
     def impute(self, X: Any) -> Any:
         """A copy of the table (n, d), of its own kind, with conditional means in its gaps."""
-        return impute(X, *self._open(X))
+        return _scoring.impute(*self._open(X))
 
+    @default_errstate
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw rows in random order.
 
@@ -92,7 +99,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         """The distribution that ``weights_``, ``means_`` and ``covariances_`` now describe."""
         weights, means, stack = self._read("covariances_")
         parameters = Parameters.of(np.maximum(weights, LEAST_WEIGHT), means.copy(), stack.copy())
-        return Mixture._of(parameters, self._shape("covariances_"))
+        return Mixture._of(parameters, self._shape("covariances_"), self._columns())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
@@ -102,6 +109,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    @default_errstate
     def _evaluate(self, X: Any, wanted: int) -> Array:
         source, factors = self._open(X)
         dtype = self._dtype() if source.dtype == np.float32 else np.float64
@@ -110,10 +118,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def _criteria(
         self, source: Source, factors: Factors, with_icl: bool = False
     ) -> dict[str, float]:
-        size = getattr(self, "n_parameters_", 0)
-        if getattr(self, "_fitted_as", ())[1:] != factors.means.shape:  # Assigned by hand.
-            size = self._count_parameters()
-        return _scoring.criteria(source, factors, size, with_icl)
+        return _scoring.criteria(source, factors, self._n_parameters(), with_icl)
 
     def _count_parameters(self) -> int:
         """For a model that was not fitted here, and so has nothing fixed."""
@@ -121,27 +126,49 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Factors]:
         arrays = self._read("precisions_cholesky_")
-        source, header = open_source(X, sample_weight)
-        self._check_columns(header, source)
+        source = open_source(X, sample_weight, expected=self._columns())
+        self._check_columns(source)
         n_rows = source.block.rows.shape[0] if isinstance(source, ArraySource) else math.inf
         return source, factors_from_cholesky(*arrays, n_rows)
 
-    def _check_columns(self, header: Any, source: Source) -> None:
-        d = np.shape(self.means_)[1]
-        if type(header) is not np.ndarray or hasattr(self, "feature_names_in_"):
-            validate_data(self, header, reset=False, skip_check_array=True)
-        if source.n_features != d:
-            raise ValueError(
-                f"X has {source.n_features} features, but {type(self).__name__} is expecting "
-                f"{d} features as input."
-            )
+    def _columns(self) -> Columns:
+        """Those of the fit. Their units are unknown if it was made elsewhere, or in format 1."""
+        names, d = getattr(self, "feature_names_in_", ()), np.shape(self.means_)[1]
+        units = getattr(self, "_units", ())
+        return Columns(*(tuple(part) if len(part) == d else None for part in (names, units)))
+
+    def _check_columns(self, source: Source) -> None:
+        expected = self._columns()
+        if source.columns.feature_names != expected.names:  # In scikit-learn's own words.
+            validate_data(self, source.header, reset=False, skip_check_array=True)
+        source.check_columns(np.shape(self.means_)[1], expected, type(self).__name__)
+
+    def _n_parameters(self) -> int:
+        """This and the next two are private in scikit-learn, but popular snippets call them."""
+        is_fitted_here = getattr(self, "_fitted_as", ())[1:] == self._read("covariances_")[1].shape
+        return self.n_parameters_ if is_fitted_here else self._count_parameters()
+
+    def _estimate_log_prob(self, X: ArrayLike) -> Array:
+        return self._log_joint(X, np.ones(np.shape(self._read("covariances_")[0])))
+
+    def _estimate_weighted_log_prob(self, X: ArrayLike) -> Array:
+        return self._log_joint(X, self._read("covariances_")[0])
+
+    @default_errstate
+    def _log_joint(self, X: Any, weights: Array) -> Array:
+        source, factors = self._open(X)
+        offsets = factors_from_cholesky(weights, *self._read("precisions_cholesky_")[1:], 0).offsets
+        deviances = _scoring.evaluate(source, factors, DEVIANCES)
+        return in_library_of(
+            X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2
+        )
 
     def _read(self, name: str) -> tuple[Array, Array, Array]:
         """Weights, means and the stack in the named attribute, as float64."""
         if not hasattr(self, "means_"):
             check_is_fitted(self)
-        means = np.ascontiguousarray(self.means_, np.float64)
-        weights = np.asarray(self.weights_, np.float64)
+        means = np.ascontiguousarray(as_floats(self.means_, "means_"))
+        weights = as_floats(self.weights_, "weights_")
         if means.ndim != 2 or weights.shape != means.shape[:1]:
             raise ValueError(
                 f"weights_ and means_ should have the shapes (K,) and (K, d), but got "
@@ -163,7 +190,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         return covariance_model(self.covariance_type).shape
 
     def _dtype(self) -> type[np.floating]:
-        return np.float32 if np.asarray(self.means_).dtype == np.float32 else np.float64
+        return float_type(getattr(self.means_, "dtype", None))
 
     def _parameters(self) -> Parameters:
         """The model as it scores, for EM to carry on from."""
@@ -174,10 +201,10 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def _write(self, parameters: Parameters, dtype: type[np.floating]) -> None:
         """Set the attributes that describe the distribution."""
-        weights, means, covariances, (_, _, whiteners) = parameters
+        weights, means, covariances, (_, _, whiteners), _ = parameters
         n_components, d = means.shape
         if dtype == np.float32 and covariances.ndim == 3:
-            covariances = Floor(np.zeros(d), relative_floor(dtype, d))(covariances.copy())
+            covariances = float32_floor(d)(covariances.copy())
             whiteners = Parameters.of(weights, means, covariances).factors.whiteners
         shape = covariance_model(self.covariance_type).shape
         cholesky = whiteners.mT if whiteners.ndim == 3 else whiteners

@@ -1,5 +1,6 @@
 """The Gaussian mixture as a distribution."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from gmm_em import _sampling, _scoring
-from gmm_em._arrays import in_library_of, is_foreign, namespace
+from gmm_em._arrays import default_errstate, in_library_of
 from gmm_em._parameters import (
     LEAST_WEIGHT,
     Parameters,
@@ -17,7 +18,8 @@ from gmm_em._parameters import (
 )
 from gmm_em._records import DISTANCES, PROBABILITIES, SCORES, Array
 from gmm_em._shapes import SHAPES, TIED, Shape
-from gmm_em._sources import Source, open_source
+from gmm_em._sources import Columns, open_points
+from gmm_em._sources.tables import as_floats, read_numbers
 
 
 class Mixture:
@@ -33,16 +35,20 @@ class Mixture:
         Of shape (K, d, d) if "full", (d, d) if "tied", (K, d) if "diag" and (K,) if
         "spherical".
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    columns : sequence of str, optional
+        The columns' names. A DataFrame must then have these, in this order.
     """
 
-    __slots__ = ("_parameters", "_shape")
+    __slots__ = ("_columns", "_parameters", "_shape")
 
+    @default_errstate
     def __init__(
         self,
         weights: ArrayLike,
         means: ArrayLike,
         covariances: ArrayLike,
         covariance_type: str = "full",
+        columns: Sequence[str] | None = None,
     ) -> None:
         if covariance_type not in SHAPES:
             raise ValueError(
@@ -53,16 +59,23 @@ class Mixture:
         if centres.ndim != 2:
             raise ValueError(f"means should have the shape (K, d), but got {centres.shape}.")
         n_components, d = centres.shape
-        if d == 1 and np.size(covariances) == shape.stack(n_components, d)[0]:
-            covariances = np.reshape(covariances, shape.public(n_components, d))
-        stack = checked_stack(covariances, shape, n_components, d, "covariance")
-        self._shape = shape
+        spreads = checked_array(covariances, f"{shape.name} covariance")
+        if d == 1 and spreads.size == shape.stack(n_components, d)[0]:
+            spreads = spreads.reshape(shape.public(n_components, d))
+        names = None if columns is None else tuple(columns)
+        if names is not None and not (
+            len(set(names)) == len(names) == d and Columns(names).feature_names
+        ):
+            raise ValueError(f"columns must be {d} different strings, got {columns!r}.")
+        stack = checked_stack(spreads, shape, n_components, d, "covariance")
+        self._shape, self._columns = shape, Columns(names)
         self._parameters = Parameters.of(checked_weights(weights, n_components), centres, stack)
 
     @classmethod
-    def _of(cls, parameters: Parameters, shape: Shape) -> "Mixture":
+    def _of(cls, parameters: Parameters, shape: Shape, columns: Columns) -> "Mixture":
         mixture = object.__new__(cls)
         mixture._parameters, mixture._shape = parameters, shape
+        mixture._columns = Columns(columns.feature_names, columns.units)
         return mixture
 
     @property
@@ -82,8 +95,16 @@ class Mixture:
     def covariance_type(self) -> str:
         return self._shape.name
 
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return self._columns.feature_names
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mixture, (self.weights, self.means, self.covariances, self.covariance_type)
+        arguments = self.weights, self.means, self.covariances, self.covariance_type, self.columns
+        return Mixture, arguments, {"units": self._columns.units}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._columns = self._columns._replace(units=state["units"])
 
     def __repr__(self) -> str:
         n_components, d = self.means.shape
@@ -93,6 +114,7 @@ class Mixture:
         """The log-density, (n,), at rows (n, d). NaN cells are integrated out."""
         return self._evaluate(X, SCORES)
 
+    @default_errstate
     def pdf(self, X: ArrayLike) -> Array:
         """The density, (n,), at rows (n, d)."""
         return np.e ** self.logpdf(X)
@@ -103,59 +125,68 @@ class Mixture:
         squares **= 0.5
         return squares
 
+    @default_errstate
     def mean(self) -> Array:
         """The mean of the whole mixture, (d,)."""
         return self.weights @ self.means
 
+    @default_errstate
     def cov(self) -> Array:
         """The covariance of the whole mixture, (d, d)."""
         within = TIED.convert(self._parameters.covariances, self.weights, self.means.shape[1])[0]
         centred = self.means - self.mean()
         return within + (centred.T * self.weights) @ centred
 
+    @default_errstate
     def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
         """Rows (n, d) in random order, and the component (n,) of each."""
         return _sampling.draw(*self._parameters[:3], n, random_state, np.float64)
 
     def marginal(self, columns: ArrayLike) -> "Mixture":
-        """The mixture of the columns at these positions, in the order asked."""
+        """The mixture of these columns, by name or position, in the order asked."""
         kept = self._positions(columns)
         if len(kept) == 0:
             raise ValueError("columns is empty: a marginal needs at least one.")
-        weights, means, stack, _ = self._parameters
+        weights, means, stack = self._parameters[:3]
         if stack.ndim == 3:
             stack = stack.take(kept, axis=1)
         if stack.shape[-1] > 1:
             stack = stack.take(kept, axis=-1)
-        return self._of(Parameters.of(weights, means.take(kept, axis=1), stack), self._shape)
+        parameters = Parameters.of(weights, means.take(kept, axis=1), stack)
+        return self._of(parameters, self._shape, self._columns.take(kept))
 
+    @default_errstate
     def condition(self, columns: ArrayLike, values: ArrayLike) -> "Mixture":
         """The mixture of the other columns, in their order, given one point's values in these."""
         given = self._positions(columns)
-        point = checked_array(np.atleast_1d(values), "values", given.shape)
         others = np.setdiff1d(np.arange(self.means.shape[1]), given)
         if len(others) == 0:
             raise ValueError("Conditioning on every column leaves no mixture.")
         if len(given) == 0:
             return self
         known = self.marginal(given)
+        point = known._read_point(values)
         weights = np.maximum(known._evaluate(point[None], PROBABILITIES)[0], LEAST_WEIGHT)
-        _, means, stack, _ = self.marginal(others)._parameters
+        means, stack = self.marginal(others)._parameters[1:3]
         if stack.ndim == 3:
             whiteners = known._parameters.factors.whiteners
             slopes = whiteners @ self._parameters.covariances[:, given][:, :, others]
             means = means + (slopes.mT @ whiteners @ (point - known.means)[:, :, None])[:, :, 0]
             stack = stack - slopes.mT @ slopes
-        return self._of(Parameters.of(weights, means, stack), self._shape)
+        return self._of(
+            Parameters.of(weights, means, stack), self._shape, self._columns.take(others)
+        )
 
+    @default_errstate
     def cdf(self, x: ArrayLike) -> Array:
         """The distribution function of a one-dimensional mixture, in the shape of x."""
-        return self._tail(np.asarray(x, np.float64), 1.0)[()]
+        return self._tail(self._read_line(x), 1.0)[()]
 
+    @default_errstate
     def ppf(self, q: ArrayLike) -> Array:
         """The quantiles of a one-dimensional mixture, in the shape of q; NaN outside [0, 1]."""
         means, deviations = self._line()
-        q = np.asarray(q, np.float64)
+        q = as_floats(q, "q")
         # The components' own quantiles bracket the answer. Each tail is summed from its end.
         candidates = means + deviations * ndtri(q)[..., None]
         low, high = candidates.min(axis=-1), candidates.max(axis=-1)
@@ -167,6 +198,22 @@ class Mixture:
             is_short = side * self._tail(middle, side) < side * mass
             low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
         return middle[()]
+
+    def _read_point(self, values: Any) -> Array:
+        d = self.means.shape[1]
+        if np.ndim(values) == 0 or isinstance(
+            values, list | tuple
+        ):  # Keep times apart from numbers.
+            cells = values if isinstance(values, list | tuple) else [values]
+            values = np.fromiter(cells, object)
+        if np.shape(values) not in ((d,), (1, d)):
+            raise ValueError(f"values should have the shape {(d,)}, but got {np.shape(values)}.")
+        return checked_array(open_points(values, d, self._columns).sample(1, 0).rows[0], "values")
+
+    def _read_line(self, x: Any) -> Array:
+        self._line()
+        unit = self._columns.units[0] if self._columns.units else None
+        return np.asarray(read_numbers(x, "x", unit), np.float64)
 
     def _tail(self, x: Array, side: Array) -> Array:
         """The mass below x where ``side`` is 1, and above it where -1."""
@@ -183,7 +230,11 @@ class Mixture:
         return self.means[:, 0], np.sqrt(self.covariances.ravel())
 
     def _positions(self, columns: ArrayLike) -> Array:
-        d, positions = self.means.shape[1], np.atleast_1d(columns)
+        d, names = self.means.shape[1], self.columns or ()
+        asked = [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else list(columns)  # type: ignore[arg-type]
+        if unknown := [name for name in asked if isinstance(name, str) and name not in names]:
+            raise ValueError(f"No column is named {unknown[0]!r}; the names are {list(names)}.")
+        positions = np.array([names.index(c) if isinstance(c, str) else c for c in asked])
         is_whole = positions.ndim == 1 and (positions.dtype.kind in "iu" or positions.size == 0)
         if not is_whole or np.any((positions < -d) | (positions >= d)):
             raise ValueError(f"columns must be positions below {d}, got {columns!r}.")
@@ -192,17 +243,10 @@ class Mixture:
             raise ValueError(f"columns holds a position twice: {columns!r}.")
         return positions
 
+    @default_errstate
     def _evaluate(self, X: Any, wanted: int) -> Array:
-        source = open_points(X, self.means.shape[1])
+        source = open_points(X, self.means.shape[1], self._columns)
         return in_library_of(X, _scoring.evaluate(source, self._parameters.factors, wanted))
-
-
-def open_points(X: Any, d: int) -> Source:
-    """A source for rows, or for a flat list: n points if d is 1, else one point."""
-    if (X.ndim if hasattr(X, "ndim") else np.ndim(X)) < 2:
-        X = X if is_foreign(X) else np.asanyarray(X)
-        X = namespace(X).reshape(X, (-1, 1) if d == 1 else (1, -1))
-    return open_source(X)[0]
 
 
 def _read_only(array: Array) -> Array:

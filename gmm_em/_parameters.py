@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,8 @@ from sklearn.utils import check_array
 from gmm_em import _kernels
 from gmm_em._records import LOG_ROOT_2PI, Array, Factors, FitError, stacked
 from gmm_em._shapes import TIED, Shape
-from gmm_em._threads import ordered_reduce, serial_blas
+from gmm_em._sources.tables import read_numbers
+from gmm_em._threads import interruptibly, ordered_reduce, serial_blas
 
 _THREADED_WORK = 2e6  # In cubes of d: half a millisecond.
 LEAST_WEIGHT = 1e-300  # That of an empty component; its logarithm is finite.
@@ -23,13 +25,16 @@ class Parameters(NamedTuple):
     means: Array
     covariances: Array
     factors: Factors
+    is_feasible: bool = False  # Known to meet the constraint and the floor, as an M-step's do.
 
     @classmethod
-    def of(cls, weights: Array, means: Array, covariances: Array) -> Self:
+    def of(
+        cls, weights: Array, means: Array, covariances: Array, is_feasible: bool = False
+    ) -> Self:
         """Factor the covariances. Weights must be positive."""
         if (found := _factored(weights, means.shape[1], covariances)) is None:
             raise _factoring_error(covariances)
-        return cls(weights, means, covariances, Factors(found[0], means, found[1]))
+        return cls(weights, means, covariances, Factors(found[0], means, found[1]), is_feasible)
 
     def take(self, components: Any, shape: Shape) -> "Parameters":
         """These components, in this order."""
@@ -43,13 +48,17 @@ def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array]
     """The offsets and whiteners, or None if a covariance is not positive definite."""
     whiteners, offsets = np.zeros(covariances.shape), np.empty(len(weights))
     given, found = stacked(covariances), stacked(whiteners)
-    if d < 48 or len(given) == 1 or given.shape[1] * given.size < _THREADED_WORK:
+    work = given.shape[1] * given.size
+
+    def whiten(k: slice) -> bool:
+        return _kernels.whiten_stack(weights[k], d, given[k], found[k], offsets[k])
+
+    if d < 48 or work < _THREADED_WORK:
         is_definite = _kernels.whiten_stack(weights, d, given, found, offsets)
     else:
-        is_definite = ordered_reduce(
-            lambda k: _kernels.whiten_stack(weights[k], d, given[k], found[k], offsets[k]),
-            [slice(k, k + 1) for k in range(len(weights))],
-            operator.and_,
+        parts = [slice(k, k + 1) for k in range(len(given))] if len(given) > 1 else [slice(None)]
+        is_definite = interruptibly(
+            partial(ordered_reduce, whiten, parts, operator.and_), work / 10
         )
     return (offsets, whiteners) if is_definite else None
 
@@ -100,7 +109,7 @@ def inverses(whiteners: Array) -> Array:
 
 def checked_array(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:
     """A finite float64 copy."""
-    values = np.asarray(values)
+    values = read_numbers(values, name)
     if shape is not None and values.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {values.shape}"

@@ -1,6 +1,7 @@
 """The plain records that pass between the layers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -53,6 +54,10 @@ class Block(NamedTuple):
             None if self.labels is None else self.labels[which],
             self.start + (which.start if is_slice else 0),
         )
+
+    def chunks(self, height: int) -> Iterator["Block"]:
+        n = self.rows.shape[0]
+        return (self.take(slice(first, min(first + height, n))) for first in range(0, n, height))
 
     def counted(self) -> "Block":
         """The block without its rows of weight zero."""

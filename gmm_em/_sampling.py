@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from gmm_em._memory import require_memory
 from gmm_em._records import Array
 from gmm_em._threads import for_each, serial_blas
 
@@ -31,6 +32,8 @@ def draw(
         )
     n_components, d = means.shape
     seed, chances = seed_from(random_state), weights / weights.sum()
+    size = int(n) * (d * np.dtype(dtype).itemsize + 8)
+    require_memory(size, f"A sample of {n:,} rows", "Lower n_samples, and draw several times.")
     rows, labels = np.empty((n, d), dtype), np.empty(n, np.int64)
     height = max(_BLOCK_CELLS // d, 128 * n_components)
 

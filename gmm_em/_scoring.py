@@ -16,12 +16,14 @@ CRITERIA = ("aic", "bic", "icl")
 
 def evaluate(source: Source, factors: Factors, wanted: int, dtype: Any = np.float64) -> Array:
     """One of the passes' outputs for every row."""
-    n_components, d = factors.means.shape
-    if source.n_features != d:
-        raise ValueError(f"X has {source.n_features} features, but the mixture has {d}.")
-    line = {SCORES: (), BEST: (), COMPLETED: (d,)}.get(wanted, (n_components,))
+    line = () if wanted in (SCORES, BEST) else (len(factors.means),)
     function = partial(_passes.evaluate, factors, wanted)
     return source.map(function, factors.cost, line, np.int64 if wanted == BEST else dtype)
+
+
+def impute(source: Source, factors: Factors) -> Any:
+    """The source's own kind of table, with conditional means in its gaps."""
+    return source.with_gaps_filled(partial(_passes.evaluate, factors, COMPLETED), factors.cost)
 
 
 def log_likelihood(source: Source, factors: Factors) -> tuple[float, float]:

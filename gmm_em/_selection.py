@@ -1,7 +1,8 @@
 """EMGaussianMixtureIC: choosing the number of components and the covariance model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
+from functools import wraps
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from sklearn.base import BaseEstimator, DensityMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em._arguments import Arguments, make_plan
-from gmm_em._arrays import in_library_of
+from gmm_em._arrays import default_errstate, in_library_of
 from gmm_em._estimator import EMGaussianMixture, rolled_back_on_failure
 from gmm_em._fitting.covariance_models import MCLUST_MODELS, MODELS
 from gmm_em._fitting.fitter import Fitter
@@ -21,8 +22,22 @@ from gmm_em._fitting.sweep import Candidate, sweep
 from gmm_em._records import Array
 from gmm_em._sampling import seed_from
 from gmm_em._scoring import CRITERIA, require_counts
-from gmm_em._sources import open_source
+from gmm_em._sources import Source, open_source
 from gmm_em._threads import shared_helpers
+
+
+def _delegated(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that calls the best estimator's, and has its signature and docstring."""
+
+    @wraps(method)
+    def delegate(self: "EMGaussianMixtureIC", *args: Any, **kwargs: Any) -> Any:
+        return method(self._best(), *args, **kwargs)
+
+    return delegate
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
 
 
 class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
@@ -53,8 +68,8 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
         A row for each fit, ready for ``pandas.DataFrame``: n_components, covariance_type,
         log_likelihood (the total), n_parameters, aic, bic, icl, converged, and skipped, which
         is empty or says why the fit was left out. A skipped fit's figures are NaN.
-    labels_, mixture_
-        The best estimator's.
+    weights_, means_, covariances_, labels_, mixture_, ...
+        Every fitted attribute of the best estimator.
     n_features_in_ : int
     feature_names_in_ : array of shape (d,)
     """
@@ -78,6 +93,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @default_errstate
     def fit(
         self,
         X: ArrayLike,
@@ -86,13 +102,14 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
         labels: ArrayLike | None = None,
     ) -> Self:
         """Fit every candidate. The arguments are those of `EMGaussianMixture.fit`."""
-        source, header = open_source(X, sample_weight, labels, min_rows=2)
+        template = self._template()
+        source = open_source(X, sample_weight, labels, 2, template._start_columns())
         with shared_helpers(), rolled_back_on_failure(self):
-            validate_data(self, header, skip_check_array=True)
+            self.__dict__.pop("best_estimator_", None)  # Or its names would pass for ours.
+            validate_data(self, source.header, skip_check_array=True)
             criterion = Arguments(self).option("criterion", CRITERIA)
-            template = self._template()
-            candidates = self._candidates(template, source.n_features)
-            survey = Survey(source, getattr(self, "feature_names_in_", None))
+            candidates = self._candidates(template, source)
+            survey = Survey(source)
             survey.check()
             require_counts(source, source.census.weight)
 
@@ -111,7 +128,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
                 "covariance_type": best.name,
             }
             self.best_estimator_ = template.set_params(**self.best_params_)
-            validate_data(template, header, skip_check_array=True)
+            validate_data(template, source.header, skip_check_array=True)
             template._adopt(best.fit, Fitter(survey, best.plan, Reporter()))
         return self
 
@@ -126,56 +143,33 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
         self.fit(X, y, sample_weight, labels)
         if hasattr(self, "labels_"):
             return in_library_of(X, self.labels_.copy())
-        return self._best._assign(open_source(X, sample_weight, labels)[0])
+        return self._best()._assign(
+            open_source(X, sample_weight, labels, 2, self._best()._columns())
+        )
 
-    def predict(self, X: ArrayLike) -> Array:
-        """The best model's most probable component, (n,), for rows (n, d)."""
-        return self._best.predict(X)
+    predict = _delegated(EMGaussianMixture.predict)
+    predict_proba = _delegated(EMGaussianMixture.predict_proba)
+    score_samples = _delegated(EMGaussianMixture.score_samples)
+    score = _delegated(EMGaussianMixture.score)
+    aic = _delegated(EMGaussianMixture.aic)
+    bic = _delegated(EMGaussianMixture.bic)
+    icl = _delegated(EMGaussianMixture.icl)
+    impute = _delegated(EMGaussianMixture.impute)
+    sample = _delegated(EMGaussianMixture.sample)
+    save = _delegated(EMGaussianMixture.save)
+    to_sklearn = _delegated(EMGaussianMixture.to_sklearn)
 
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """The best model's probabilities, (n, K)."""
-        return self._best.predict_proba(X)
+    def __getattr__(self, name: str) -> Any:
+        if _is_fitted_attribute(name) and name != "best_estimator_":
+            return getattr(self._best(), name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def score_samples(self, X: ArrayLike) -> Array:
-        """The best model's log-densities, (n,)."""
-        return self._best.score_samples(X)
+    def __dir__(self) -> list[str]:
+        best = vars(self).get("best_estimator_")
+        return sorted({*super().__dir__(), *filter(_is_fitted_attribute, dir(best))})
 
-    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """The best model's mean log-density."""
-        return self._best.score(X, y, sample_weight)
-
-    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The best model's AIC."""
-        return self._best.aic(X, sample_weight)
-
-    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The best model's BIC."""
-        return self._best.bic(X, sample_weight)
-
-    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The best model's ICL."""
-        return self._best.icl(X, sample_weight)
-
-    def impute(self, X: Any) -> Any:
-        """The table with its gaps filled by the best model."""
-        return self._best.impute(X)
-
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
-        """Rows (n_samples, d) drawn from the best model, and their components."""
-        return self._best.sample(n_samples, random_state)
-
-    @property
-    def labels_(self) -> Array:
-        return self._best.labels_
-
-    @property
-    def mixture_(self) -> Any:
-        return self._best.mixture_
-
-    @property
     def _best(self) -> EMGaussianMixture:
-        if not hasattr(self, "best_estimator_"):
-            check_is_fitted(self, "best_estimator_")
+        check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
     def __sklearn_tags__(self) -> Any:
@@ -192,13 +186,13 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
             template.random_state = seed_from(self.random_state)
         return template
 
-    def _candidates(self, template: EMGaussianMixture, d: int) -> list[Candidate]:
+    def _candidates(self, template: EMGaussianMixture, source: Source) -> list[Candidate]:
         read, counts = Arguments(self), _listed(self.n_components)
         is_valid = bool(counts) and all(isinstance(k, Integral) and int(k) > 0 for k in counts)
         read.require("n_components", is_valid, "a positive int, or a sequence of them")
         names = _listed(self.covariance_types)
         if names == ["all"]:
-            names = list(MCLUST_MODELS) if d > 1 else ["EII", "VII"]
+            names = list(MCLUST_MODELS) if source.n_features > 1 else ["EII", "VII"]
         is_valid = bool(names) and all(isinstance(name, str) and name in MODELS for name in names)
         read.require("covariance_types", is_valid, f"'all', or any of {list(MODELS)}")
 
@@ -206,7 +200,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
         trial.random_state = seed_from(Arguments(template).random_state())
         for trial.n_components in dict.fromkeys(counts):
             for trial.covariance_type in dict.fromkeys(names):
-                candidates.append(Candidate(str(trial.covariance_type), make_plan(trial, d)))
+                candidates.append(Candidate(str(trial.covariance_type), make_plan(trial, source)))
         return candidates
 
 

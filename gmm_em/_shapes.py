@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gmm_em._records import Array
+from gmm_em._sources.tables import as_floats
 
 
 class Shape(NamedTuple):
@@ -18,7 +19,7 @@ class Shape(NamedTuple):
     stack: Callable[[int, int], tuple[int, ...]]
 
     def to_stack(self, values: Any, n_components: int, d: int, name: str) -> Array:
-        values, expected = np.asarray(values, np.float64), self.public(n_components, d)
+        values, expected = as_floats(values, name), self.public(n_components, d)
         if values.shape != expected:
             raise ValueError(
                 f"The parameter '{name}' should have the shape of {expected}, "

@@ -1,9 +1,10 @@
 """Models that last: one versioned .npz with no pickle inside. docs/saving.md gives the format."""
 
+import errno
 import json
+import math
 import os
-import zipfile
-import zlib
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,12 +12,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gmm_em._memory import TooLargeError, require_memory
 from gmm_em._mixture import Mixture
+from gmm_em._sources.tables import read_numbers
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = "_format_version"
 _HEADER = "gmm_em"
-_PRIVATE_STATE = ("_fitted_as", "_stream")
+_PRIVATE_STATE = ("_fitted_as", "_stream", "_units")
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
@@ -48,12 +51,24 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Any] = {}
     header = {name: _encode(value, name, arrays) for name, value in state.items()}
     arrays[_HEADER] = json.dumps({VERSION_KEY: FORMAT_VERSION, **header})
-    target = Path(path).resolve()
+    try:
+        _write(Path(path).resolve(), arrays)
+    except OSError as error:  # It would name the draft.
+        raise type(error)(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def _write(target: Path, arrays: dict[str, Any]) -> None:
+    if target.exists():
+        if not target.is_file():
+            raise OSError(errno.EINVAL, "Not a regular file")
+        target.open("ab").close()  # Renaming would get round the file's own permissions.
     with TemporaryDirectory(dir=target.parent) as folder:
         with (draft := Path(folder, "model")).open("wb") as file:
             np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
 
 
@@ -61,14 +76,16 @@ def load(cls: Any, path: str | os.PathLike[str]) -> Any:
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+                _check_entries(arrays.zip, f"The model in {os.fspath(path)!r}")
                 header = upgraded(json.loads(arrays[_HEADER].item()))
                 state = {name: _decode(value, arrays) for name, value in header.items()}
             model = cls()
             vars(model).update(state)
-            model._read("precisions_cholesky_")
-        except _NewerFormatError:
+            for name in "covariances_", "precisions_cholesky_":
+                model._read(name)
+        except (_NewerFormatError, TooLargeError):
             raise
-        except _DAMAGE as error:
+        except Exception as error:  # A damaged file can make its parsers raise anything.
             raise ValueError(
                 f"{os.fspath(path)!r} is truncated, damaged, or not a model saved by gmm_em "
                 f"({error})."
@@ -76,10 +93,19 @@ def load(cls: Any, path: str | os.PathLike[str]) -> Any:
     return model
 
 
-_DAMAGE = (
-    zipfile.BadZipFile, zlib.error, AttributeError, EOFError, KeyError, OSError, RuntimeError,
-    TypeError, ValueError,
-)  # fmt: skip
+def _check_entries(archive: Any, what: str) -> None:
+    """NumPy would trust each entry's header, and stop reading before its checksum."""
+    advice = "The file may be damaged."
+    require_memory(sum(entry.file_size for entry in archive.infolist()), what, advice)
+    if damaged := archive.testzip():
+        raise ValueError(f"the checksum of {damaged} is wrong")
+    for entry in archive.infolist():
+        with archive.open(entry) as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            require_memory(size := math.prod(shape) * dtype.itemsize, what, advice)
+            if file.tell() + size != entry.file_size:
+                raise ValueError(f"{entry.filename} does not hold the shape {shape}")
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
@@ -94,15 +120,15 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         kind = "list" if isinstance(value, list) else "tuple"
         return [kind, [_encode(v, f"{name}.{i}", arrays) for i, v in enumerate(value)]]
     if isinstance(value, Mixture):
-        return ["Mixture", _encode(value.__reduce__()[1], name, arrays)]
+        _, arguments, state = value.__reduce__()
+        return ["Mixture", _encode(arguments, name, arrays), _encode(state, name, arrays)]
     if isinstance(value, np.random.RandomState):
         return ["RandomState", _encode(value.get_state(legacy=False), name, arrays)]
     if isinstance(value, np.random.Generator):
         return ["Generator", _encode(value.bit_generator.state, name, arrays)]
-    array = np.asarray(value)
-    if array.dtype == object:
-        return ["objects", array.tolist()]
-    arrays[name] = array
+    if name == "feature_names_in_":
+        return ["objects", list(value)]
+    arrays[name] = read_numbers(value, name)
     return ["array", name]
 
 
@@ -118,8 +144,11 @@ def _decode(value: Any, arrays: Any) -> Any:
             return [_decode(item, arrays) for item in items]
         case "tuple", items:
             return tuple(_decode(item, arrays) for item in items)
-        case "Mixture", parts:
-            return Mixture(*_decode(parts, arrays))
+        case "Mixture", parts, *states:
+            mixture = Mixture(*_decode(parts, arrays))
+            for state in states:  # Format 1 has none.
+                mixture.__setstate__(_decode(state, arrays))
+            return mixture
         case "RandomState" | "Generator" as kind, parts:
             state = _decode(parts, arrays)
             known = {bits.__name__: bits for bits in np.random.BitGenerator.__subclasses__()}

@@ -1,9 +1,11 @@
 """How many threads to use, and running work on them in a fixed order."""
 
+import ctypes
 import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial, reduce
 from queue import Empty, SimpleQueue
@@ -16,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SMALL_MATRIX = 24  # BLAS starts no threads for matrices of up to this many columns.
+_LONGEST_UNINTERRUPTED = 3e8  # Nanoseconds.
 
 _controller = cache(ThreadpoolController)
 _cpu_count = cache(joblib.cpu_count)
@@ -28,8 +31,8 @@ def thread_count() -> int:
 
     OMP_NUM_THREADS, threadpoolctl and joblib's workers all act through those limits.
     """
-    if (serial := _serial_blas.get(os.getpid())) and serial.inside:  # That limit is our own.
-        return serial.n_threads
+    if (before := _blas.n_threads_before) is not None:  # The limit on BLAS is our own.
+        return before
     return min([_cpu_count(), *(pool.num_threads for pool in _controller().lib_controllers)])
 
 
@@ -55,6 +58,7 @@ class _Helpers:
             thread.join()
 
     def _serve(self) -> None:
+        _local.is_helper = True
         for job in iter(self.jobs.get, None):
             job()
 
@@ -123,40 +127,66 @@ def for_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:
     ordered_reduce(function, items, combine=lambda *_: None)
 
 
-class _SerialBlas:
-    """One BLAS thread for as long as any thread is inside.
-
-    Overlapping ``threadpool_limits`` blocks would leave the wrong limit behind.
-    """
+class _BlasLimit:
+    """BLAS's thread count belongs to the whole process, so one thread at a time may lower it."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.inside = 0
-        self.n_threads = 1
-        self.limit: Any = None
+        self.lock = threading.RLock()
+        self.n_threads_before: int | None = None
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def serial(self) -> Iterator[None]:
         with self.lock:
-            if self.inside == 0:
-                self.n_threads = thread_count()
-                self.limit = _controller().limit(limits=1, user_api="blas")
-            self.inside += 1
+            if self.n_threads_before is not None:  # This thread is inside already.
+                yield
+                return
+            try:
+                self.n_threads_before = thread_count()
+                with _controller().limit(limits=1, user_api="blas"):
+                    yield
+            finally:
+                self.n_threads_before = None
 
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.inside -= 1
-            if self.inside == 0:
-                self.limit.restore_original_limits()
 
-
-_serial_blas: dict[int, _SerialBlas] = {}  # By process, since a fork may copy a held lock.
+_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):  # A fork may copy a held lock.
+    os.register_at_fork(after_in_child=partial(_BlasLimit.__init__, _blas))
 
 
 def serial_blas(n_columns: float = float("inf")) -> AbstractContextManager[None]:
-    """Keep BLAS on one thread: more would change the last bits, then spin against ours."""
-    if n_columns <= _SMALL_MATRIX:
+    """Keep BLAS on one thread: more would change the last bits, then spin against ours.
+
+    A helper thread relies on its caller for that.
+    """
+    if n_columns <= _SMALL_MATRIX or hasattr(_local, "is_helper"):
         return nullcontext()
-    return _serial_blas.setdefault(os.getpid(), _SerialBlas())
+    return _blas.serial()
+
+
+def interruptibly(function: Callable[[], Result], nanoseconds: float) -> Result:
+    """Let Ctrl-C through while a function spends about this long in native calls.
+
+    It runs in a thread of its own, which is left to end when its current call does.
+    """
+    if nanoseconds < _LONGEST_UNINTERRUPTED:
+        return function()
+    outcome: Future[Result] = Future()
+    n_threads = thread_count()
+
+    def run() -> None:
+        try:  # OpenMP's limit is each thread's own.
+            with _controller().select(user_api="openmp").limit(limits=n_threads):
+                outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    try:
+        return outcome.result()
+    finally:
+        if not outcome.done():
+            identity, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, stop)
 
 
 def fork_safe_openmp() -> AbstractContextManager[Any]:

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from gmm_em._mixture import Mixture, open_points
+from gmm_em._mixture import Mixture
 from gmm_em._records import Array
 from gmm_em._shapes import as_matrices
+from gmm_em._sources import open_points
 from gmm_em._steps import e_step
 
 __all__ = ["animate_fit", "plot_convergence", "plot_density", "plot_mixture", "plot_selection"]
@@ -165,11 +166,10 @@ def _view(model: Any, X: Any, columns: Columns) -> _View:
     if not isinstance(model, Mixture):
         check_is_fitted(model)
     whole = model if isinstance(model, Mixture) else model.mixture_
-    d, given_names = whole.means.shape[1], getattr(X, "columns", None)
-    names: Any = getattr(model, "feature_names_in_", given_names)
-    if given_names is not None and list(given_names) != list(names):
-        raise ValueError(f"X has the columns {list(given_names)}, not the model's {list(names)}.")
-    names = [f"column {j}" for j in range(d)] if names is None else list(map(str, names))
+    d = whole.means.shape[1]
+    source = None if X is None else open_points(X, d, whole._columns)
+    known = whole.columns or (source and source.columns.names)
+    names = list(map(str, known)) if known else [f"column {j}" for j in range(d)]
 
     chosen = range(min(d, 2)) if columns is None else np.array(columns, object, ndmin=1)
     if len(chosen) not in (1, 2) or any(isinstance(c, str) and c not in names for c in chosen):
@@ -177,10 +177,7 @@ def _view(model: Any, X: Any, columns: Columns) -> _View:
     positions = [names.index(c) if isinstance(c, str) else int(c) for c in chosen]
     whole.marginal(positions)  # Refuses positions that are out of range.
     rows = weights = None
-    if X is not None:
-        source = open_points(X, d)
-        if source.n_features != d:
-            raise ValueError(f"X has {source.n_features} features, but the mixture has {d}.")
+    if source:
         rows, weights, _, _ = source.sample(_MOST_POINTS if positions[1:] else _MOST_COUNTED, 0)
     return _View(whole, positions, [names[j] for j in positions], rows, weights)
 

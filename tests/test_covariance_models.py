@@ -104,3 +104,12 @@ def test_a_fit_ends_where_the_m_step_would_stay(kind, X):
 @pytest.mark.parametrize(("classic", "code"), ALIASES.items())
 def test_aliases(classic, code, X):
     assert_same_model(from_fixed_start(code).fit(X), from_fixed_start(classic).fit(X), 0)
+
+
+@pytest.mark.parametrize(("name", "same"), [("E", "tied"), ("V", "full")])
+def test_mclusts_names_in_one_dimension(name, same, X):
+    x = blobs(d=1)[0]
+    model, expected = (from_fixed_start(kind, d=1).fit(x) for kind in (name, same))
+    assert model.bic(x) == pytest.approx(expected.bic(x))
+    with pytest.raises(ValueError, match="for one column"):
+        from_fixed_start(name).fit(X)

@@ -60,7 +60,7 @@ def test_any_layout_equals_fit(layout, X, on_cluster):
     assert not hasattr(model, "labels_")
     for name in "predict", "predict_proba", "score_samples":
         output = getattr(model, name)(lazy)
-        assert isinstance(output, da.Array)
+        assert isinstance(output, dd.Series | dd.DataFrame if layout == "frame" else da.Array)
         assert_close(output.compute(), getattr(expected, name)(X))
     for name in "score", "icl":
         assert getattr(model, name)(lazy) == pytest.approx(getattr(expected, name)(X), rel=1e-12)
@@ -138,3 +138,58 @@ def test_a_worker_killed_mid_fit_changes_nothing(X, on_cluster):
             os.kill(min(on_cluster.run(os.getpid).values()), signal.SIGKILL)
     on_cluster.wait_for_workers(2, timeout=60)  # The cluster cannot close mid-restart.
     assert_same_model(model, expected, 0)
+
+
+@pytest.fixture(params=["shuffle", "sort", "merge", "index", "parquet"])
+def rearranged(request, tmp_path):
+    X, labels = blobs(600, 1, 2, gap=12)
+    columns = {"x": X[:, 0], "w": 1 + 8.0 * labels, "z": labels, "key": np.arange(600) * 7 % 50}
+    frame = dd.from_pandas(pd.DataFrame(columns), npartitions=6)
+    frame.to_parquet(tmp_path)
+    return {
+        "shuffle": lambda: frame.shuffle("key"),
+        "sort": lambda: frame.sort_values("key"),
+        "merge": lambda: frame.merge(dd.from_dict({"key": range(50)}, 6), on="key"),
+        "index": lambda: frame.set_index("key"),
+        "parquet": lambda: dd.read_parquet(tmp_path),
+    }[request.param]()
+
+
+def test_weights_labels_and_predictions_stay_with_their_rows(rearranged):
+    table, X = rearranged.compute(), rearranged[["x"]]
+    model = EMGaussianMixture().fit(X, sample_weight=rearranged.w)
+    assert_close(model.means_, [[np.average(table.x, weights=table.w)]])
+    model = EMGaussianMixture(2, init_params="spread")
+    found = model.fit_predict(X, labels=1 - rearranged.z)
+    assert_close(model.means_[::-1, 0], table.groupby("z").x.mean())
+    both = rearranged.assign(c=model.predict(X), known=found, p=model.predict_proba(X)[0]).compute()
+    assert ((both.c == 1 - both.z) & (both.known == both.c) & (both.p.round() == both.z)).all()
+
+
+def test_weights_in_another_order_are_refused(X):
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")).abs(), npartitions=2)
+    with pytest.raises(ValueError, match="another order"):
+        EMGaussianMixture().fit(frame, sample_weight=frame.a.map_partitions(lambda a: a[::-1]))
+
+
+def test_rows_that_change_between_passes_are_refused(X):
+    noisy = da.from_array(X, (150, 3)).map_blocks(lambda x: x + np.random.default_rng().random())
+    with pytest.raises(ValueError, match=r"changed.*persist"):
+        from_fixed_start("full").fit(noisy)
+
+
+def test_rows_that_differ_by_rounding_alone_are_not(X):
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")), npartitions=5).shuffle("a")
+    assert_close(
+        EMGaussianMixture().fit((frame - frame.mean()) / frame.std() + 1).means_, [[1] * 3]
+    )
+
+
+def test_impute_on_times_and_masked_arrays(X):
+    gappy = with_gaps(X)
+    table = pd.DataFrame({"t": pd.to_datetime(gappy[:, 0].round(), unit="D"), "x": gappy[:, 1]})
+    model = EMGaussianMixture().fit(lazy := dd.from_pandas(table, npartitions=2))
+    pd.testing.assert_frame_equal(model.impute(lazy).compute(), model.impute(table))
+    whole = np.ma.masked_equal(np.nan_to_num(gappy * 9, nan=-99).astype(int), -99)
+    filled = model.fit(whole).impute(da.from_array(whole, (150, 3)))
+    assert_close(filled.compute(), model.impute(whole))

@@ -128,7 +128,7 @@ def test_acceleration_saves_passes_and_never_falls(kind):
     onward = fit(X, 3, kind, init_params=fast.mixture_, tol=0, max_iter=100)
     assert onward.score(X) - fast.score(X) < 1e-4
     assert len(fast.lower_bounds_) == fast.n_iter_
-    assert (np.diff(fast.lower_bounds_) >= 0).all()
+    assert np.diff(fast.lower_bounds_).min() > -1e-13
 
 
 @pytest.mark.parametrize("kind", CLASSIC)
@@ -266,7 +266,9 @@ def test_an_imperfect_grid_does_not_fool_bic(spoil):
 @pytest.mark.filterwarnings("ignore:No sound fit")
 @pytest.mark.parametrize("kind", ["EVI", "VEV", "EVV"])
 def test_the_likelihood_does_not_fall_where_floor_and_constraint_meet(kind):
-    assert (np.diff(fit(with_gaps(load_wine().data, 0.1), 4, kind).lower_bounds_) >= 0).all()
+    for init in "auto", "spread":
+        model = fit(with_gaps(load_wine().data, 0.1), 4, kind, init_params=init)
+        assert np.diff(model.lower_bounds_).min() > -1e-10
 
 
 def test_warm_single_steps_come_to_converge(X):

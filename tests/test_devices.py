@@ -17,9 +17,10 @@ from support import (
 )
 
 from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
-from gmm_em._arrays import to_host
+from gmm_em._arrays import as_float64, to_host
+from gmm_em._fitting import survey
 from gmm_em._passes import array_api
-from gmm_em._sources import as_block, tables
+from gmm_em._sources import memory, tables
 
 
 @pytest.fixture(params=[*devices.ON_A_DEVICE, devices.torch_cpu], ids=lambda place: place.__name__)
@@ -106,9 +107,29 @@ def test_host_arrays_take_the_compiled_pass_without_a_copy(library, X, monkeypat
     rows = xp.asarray(X := with_gaps(X))
     if library == "torch":
         rows.requires_grad_()
-    assert np.shares_memory(as_block(rows).rows, X)
+    assert np.shares_memory(tables.read_table(rows).block.rows, X)
     model = from_fixed_start("full").fit(rows)
     assert_same_model(model, from_fixed_start("full").fit(X), 0)
     for call in model.predict, model.predict_proba, model.impute, model.mixture_.logpdf:
         assert type(call(rows)) is type(rows)
     assert type(model.fit_predict(rows)) is type(rows)
+
+
+def test_an_array_with_no_mt_and_no_assignment(X, monkeypatch):
+    """As in CuPy 13 and in JAX."""
+    rows = devices.strict(X)
+    monkeypatch.setattr(array_api, "_CHUNK_CELLS", 500)
+    monkeypatch.setattr(memory, "_DEVICE_CELLS", 1000)
+    for name in "mT", "__setitem__":
+        monkeypatch.delattr(type(rows), name)
+    for kind in CLASSIC:
+        model = from_fixed_start(kind).fit(rows)
+        assert_close(to_host(model.predict_proba(rows)), model.predict_proba(X))
+
+
+def test_a_constant_column_is_measured_a_chunk_at_a_time(place, X, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(survey, "_CHUNK_CELLS", 100)
+    monkeypatch.setattr(survey, "as_float64", lambda a: sizes.append(a.shape[0]) or as_float64(a))
+    EMGaussianMixture().fit(place(np.column_stack([X, np.ones(400)]).astype(np.float32)))
+    assert max(sizes) == 25

@@ -238,3 +238,10 @@ def test_far_points(kind, X):
     truth = multivariate_normal(single.means_[0], single.mixture_.cov()).logpdf(direction * 1e150)
     assert_close(single.score_samples(direction * 1e150), truth)
     assert (model.score_samples(direction * 1e300) == -np.inf).all()
+
+
+def test_private_methods_that_snippets_call(kind, X):
+    ours, peer = (model.fit(X) for model in twins(kind))
+    assert ours._n_parameters() == peer._n_parameters()
+    for name in "_estimate_log_prob", "_estimate_weighted_log_prob":
+        assert_close(getattr(ours, name)(X), getattr(peer, name)(X))

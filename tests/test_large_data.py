@@ -149,3 +149,34 @@ def test_a_stream_carries_on_from_an_imported_model(X):
     with pytest.raises(ValueError, match="infinity"):
         model.partial_fit(X * np.inf)
     assert pickle.dumps(model) == before
+
+
+def one_cell_changed(X, weights):
+    X = X.copy()
+    X[7, 1] += 1e-4
+    return X, weights
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        one_cell_changed,
+        lambda X, weights: (X, weights[::-1]),
+        lambda X, weights: (X[:, ::-1], weights),
+        lambda X, weights: (np.column_stack([X[::-1, 0], X[:, 1:]]), weights),
+        lambda X, weights: (with_gaps(X, 0.01), weights),
+    ],
+)
+@pytest.mark.parametrize("when", [1, 4])
+def test_rows_that_change_on_any_pass_are_refused(change, when, X):
+    weights = np.arange(400.0) % 3
+    passes = iter([(X, weights)] * when + [change(X, weights)] + [(X, weights)] * 20)
+    with pytest.raises(ValueError, match="changed from one pass"):
+        from_fixed_start("full").fit_batches(lambda: [next(passes)])
+
+
+def test_rows_may_come_in_another_order(X):
+    rng, X = np.random.default_rng(0), with_gaps(X) + 1e3
+    model = EMGaussianMixture(3, random_state=0)
+    model.fit_batches(lambda: np.array_split(rng.permutation(X), rng.integers(1, 9)))
+    assert_same_model(model, EMGaussianMixture(3, random_state=0).fit(X), 1e-3)

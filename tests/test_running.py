@@ -10,17 +10,20 @@ import sys
 import threading
 import time
 import tracemalloc
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.parallel import Parallel, delayed
 from support import CLASSIC, assert_same_model, blobs, from_fixed_start
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gmm_em
-from gmm_em import EMGaussianMixture, _passes, _threads
+from gmm_em import EMGaussianMixture, _kernels, _passes, _threads
+from gmm_em._fitting.sample import k_means
 
 FIT_AND_PRINT = """
 from sklearn.datasets import load_iris
@@ -203,3 +206,84 @@ def test_memory_beyond_the_output_does_not_grow_with_the_rows(dtype, monkeypatch
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 8 * len(X) + 12e6  # X alone would be 96e6 in float64.
+
+
+def test_a_fit_leaves_threadpoolctl_working_in_other_threads():
+    def limited():
+        with threadpool_limits(1, "blas"):
+            return _threads.thread_count()
+
+    fit_with_kmeans(0)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() == 1
+
+
+# One small kernel shows what happens to them all, and compiles in a moment.
+ONE_KERNEL = """
+import numpy as np, gmm_em._kernels as kernels
+kernel = kernels.is_lower_triangular
+print(kernel(np.ones((1, 2, 2))), len(kernel.stats.cache_hits))
+"""
+
+
+def test_a_damaged_cache_is_mended(tmp_path):
+    assert run_python(ONE_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)) == "False 0"
+    (code,) = tmp_path.rglob("*.nbc")
+    content = code.read_bytes()
+    code.write_bytes(content[:500] + bytes(900) + content[1400:])
+    runs = [run_python(ONE_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert runs == ["False 0", "False 1"]
+
+
+def test_a_zipped_install_on_a_full_disk_with_the_jit_disabled(tmp_path):
+    root = Path(gmm_em.__file__).parent.parent
+    with zipfile.ZipFile(archive := tmp_path / "site.zip", "w") as site:
+        for file in root.glob("gmm_em/**/*.py"):
+            site.write(file, file.relative_to(root))
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    settings = {"PYTHONPATH": str(archive), "XDG_CACHE_HOME": str(tmp_path)}
+    code = f"{full}{ONE_KERNEL}print('.zip' in kernels.__file__)"
+    assert run_python(code, tmp_path, NUMBA_DISABLE_JIT="1", **settings) == "False 0\nTrue"
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "VVE"])
+def test_underflow_is_no_error(kind):
+    X = blobs(gap=30)[0].astype(np.float32)
+    between = np.linspace(X.min(axis=0), X.max(axis=0), 300)
+    with np.errstate(all="raise"):
+        model = EMGaussianMixture(4, covariance_type=kind, random_state=0)
+        for step in model.iter_fit(X):
+            assert np.geterr()["under"] == "raise"
+            assert step.mixture.pdf(X[0] + 1e4) == 0
+        assert model.partial_fit(X).predict_proba(between).min() == 0
+        assert model.mixture_.condition(0, 1e3).marginal(0).cdf(-1e5) == 0
+
+
+def test_what_cannot_fit_in_memory_is_refused(X):
+    with pytest.raises(MemoryError, match=r"[\d,.]+ GB.*covariance_type"):
+        EMGaussianMixture(20).fit(np.zeros((20, 200_000)))
+    with pytest.raises(MemoryError, match=r"32,000\.0 GB.*n_samples"):
+        EMGaussianMixture().fit(X).sample(10**12)
+
+
+def test_k_means_resumes_where_it_paused():
+    rng = np.random.default_rng(0)
+    points, weights = rng.normal(size=(20_000, 2)), np.ones(20_000)
+    centres, calls, kernel = rng.normal(size=(1500, 2)), [], _kernels.k_means
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_kernels, "k_means", lambda *a: calls.append(1) or kernel(*a))
+        owners = k_means(points, weights, centres, np.empty((0, 4)), 1)
+    assert len(calls) > 1
+    np.testing.assert_array_equal(owners, pairwise_distances_argmin(points, centres))
+
+
+def test_an_interrupt_does_not_wait_for_a_native_call():
+    (lock := threading.Lock()).acquire()
+
+    def stuck():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        lock.acquire(timeout=60)
+
+    with pytest.raises(KeyboardInterrupt):
+        _threads.interruptibly(stuck, nanoseconds=1e12)
+    lock.release()

@@ -107,3 +107,15 @@ def test_verbose(X, capsys):
 def test_bad_parameters(name, value, X):
     with pytest.raises(ValueError, match=f"'{name}' parameter"):
         sweep().set_params(**{name: value}).fit(X)
+
+
+def test_it_has_its_best_models_attributes_and_saves_it(X, tmp_path):
+    model = sweep([2, 3])
+    assert not hasattr(model, "means_")
+    best = model.fit(X).best_estimator_
+    for name in filter(lambda name: name[0] != "_" == name[-1], vars(best)):
+        np.testing.assert_equal(getattr(model, name), getattr(best, name))
+        assert name in dir(model)
+    model.save(tmp_path / "model")
+    for copy in EMGaussianMixture.load(tmp_path / "model"), model.to_sklearn():
+        assert_close(copy.score_samples(X), model.score_samples(X))

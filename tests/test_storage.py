@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import re
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -128,3 +131,34 @@ def test_from_sklearn(kind, X, path):
     assert model.to_sklearn().get_params() == peer.get_params()
     with pytest.raises(NotFittedError):
         EMGaussianMixture.from_sklearn(GaussianMixture())
+
+
+def test_no_flipped_bit_loads_as_another_model(path):
+    model = EMGaussianMixture().fit(np.random.default_rng(0).normal(size=(60, 25)))
+    model.save(path)
+    whole, expected = path.read_bytes(), vars(EMGaussianMixture.load(path))
+    header = whole.find(b"precisions_cholesky_.npy")
+    for place in (*range(header - 30, header + 180), *range(len(whole) - 600, len(whole))):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 7
+        path.write_bytes(damaged)
+        with suppress(ValueError):
+            np.testing.assert_equal(vars(EMGaussianMixture.load(path)), expected)
+
+
+def test_a_header_that_claims_a_huge_array(path):
+    with zipfile.ZipFile(path, "w") as archive, archive.open("means_.npy", "w") as entry:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**7)}
+        np.lib.format.write_array_header_1_0(entry, header)
+    with pytest.raises(ValueError, match=r"80,000\.0 GB"):
+        EMGaussianMixture.load(path)
+
+
+def test_saving_keeps_the_mode_and_errors_name_the_path(X, path):
+    model = EMGaussianMixture().fit(X)
+    path.touch(0o600)
+    model.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    for bad in path.parent, path.parent / "absent" / "model":
+        with pytest.raises(OSError, match=f"'{re.escape(str(bad))}'$"):
+            model.save(bad)

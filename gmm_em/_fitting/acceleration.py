@@ -37,7 +37,9 @@ class Accelerator:
         position, target = _flat(before), _flat(after)
         with serial_blas(max(before.means.shape[1], len(position) / 300)):
             step = target - position
-            slopes = np.array([_gradient(before, step), step])
+            coverage = self.maximize.coverage
+            stride = step if coverage is None else _scoring_step(before, step, coverage)
+            slopes = np.array([_gradient(before, step), stride])
             self._remember(position, slopes)
             if self.n_seen == _PLAIN_STEPS:
                 return None
@@ -47,10 +49,11 @@ class Accelerator:
         for shrink in 1, 1 / 3, 1 / 9:
             if landing := self._valid(target + beyond * (shrink * min(self.stretch, 1)), after):
                 return landing
+        self.retreat()
         return None
 
     def retreat(self) -> None:
-        """The last leap lost likelihood."""
+        """The last leap went too far."""
         self.stretch = min(self.stretch, 1) / 6
 
     def _remember(self, position: Array, slopes: Array) -> None:
@@ -112,6 +115,26 @@ def _parts(flat: Array, like: Parameters) -> tuple[Array, Array, Array]:
         means,
         flat[means.size + n_components :].reshape(like.covariances.shape),
     )
+
+
+def _scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
+    """An EM step, lengthened where it concerns a scarce column given the others.
+
+    There EM covers only the share of the way that is the share of rows which observe it.
+    """
+    weights, means, covariances = _parts(step, at)
+    if covariances.ndim == 3:
+        order = np.argsort(-coverage, kind="stable")
+        roots = np.linalg.cholesky(at.covariances[:, order][:, :, order])
+        roots = roots[:, order.argsort()][:, :, order.argsort()]
+        whiteners = np.linalg.inv(roots)
+        means = (roots @ (whiteners @ means[:, :, None] / coverage[:, None]))[:, :, 0]
+        white = whiteners @ covariances @ whiteners.mT / np.minimum.outer(coverage, coverage)
+        covariances = roots @ white @ roots.mT
+    else:
+        means = means / coverage
+        covariances = covariances / (coverage if covariances.shape[1] > 1 else coverage.mean())
+    return np.concatenate([weights, means, covariances], axis=None)
 
 
 def _gradient(at: Parameters, step: Array) -> Array:

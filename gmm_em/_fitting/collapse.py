@@ -19,7 +19,7 @@ def find_collapsed(
     parameters: Parameters, counts: Array, row_weight: float, least_weight: float
 ) -> Array:
     """Which components are empty or collapsed, given their weights and those of a row."""
-    weights, means, covariances, factors = parameters
+    weights, means, covariances, factors, _ = parameters
     d = means.shape[1]
     is_dense = covariances.ndim == 3
     is_suspect = counts < row_weight * (max(10, 2 * d + 6) if is_dense else 10)
@@ -58,3 +58,16 @@ def pooled_variances(parameters: Parameters) -> Array:
     """Each column's variance within components, given the other columns."""
     pooled = np.einsum("k,k...->...", parameters.weights, parameters.covariances)
     return pooled if pooled.ndim == 1 else 1 / diagonals(np.linalg.inv(pooled)[None])[0]
+
+
+def find_twins(means: Array, covariances: Array | None) -> list[Array]:
+    """The sets of components that are the same to nine digits, which EM can never part."""
+    keys = means - means[0]
+    if covariances is not None:
+        variances = np.broadcast_to(diagonals(covariances), means.shape)
+        keys = np.hstack([keys / np.sqrt(variances.min(axis=0)), np.log(variances / variances[0])])
+        keys = np.round(keys, 9) + 0.0
+    groups: dict[bytes, list[int]] = {}
+    for k, key in enumerate(keys):
+        groups.setdefault(key.tobytes(), []).append(k)
+    return [np.array(group) for group in groups.values() if len(group) > 1]

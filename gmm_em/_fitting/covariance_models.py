@@ -204,9 +204,13 @@ MCLUST_MODELS: dict[str, CovarianceModel] = {
 }
 _CLASSIC = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 MODELS = {name: MCLUST_MODELS[code] for name, code in _CLASSIC.items()} | MCLUST_MODELS
+UNIVARIATE_MODELS = {"E": MCLUST_MODELS["EII"], "V": MCLUST_MODELS["VII"]}
+MODELS |= UNIVARIATE_MODELS
 
 
-def covariance_model(name: str) -> CovarianceModel:
+def covariance_model(name: str, d: int = 1) -> CovarianceModel:
     if not isinstance(name, str) or name not in MODELS:
         raise ValueError(f"covariance_type must be one of {list(MODELS)}, got {name!r}.")
+    if d > 1 and name in UNIVARIATE_MODELS:
+        raise ValueError(f"covariance_type={name!r} is for one column, but there are {d}.")
     return MODELS[name]

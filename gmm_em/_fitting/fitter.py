@@ -1,5 +1,6 @@
 """A whole fit: starts, a run from each, and the choice among them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,20 +9,22 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gmm_em._fitting.collapse import find_collapsed
+from gmm_em._fitting.collapse import find_collapsed, find_twins
 from gmm_em._fitting.covariance_models import CovarianceModel
 from gmm_em._fitting.loop import Step
 from gmm_em._fitting.maximizer import NOTHING, Given, Maximizer
-from gmm_em._fitting.regularisers import Ridge
+from gmm_em._fitting.regularisers import Floor, Ridge
 from gmm_em._fitting.reporting import Reporter
 from gmm_em._fitting.search import Effort, Search
 from gmm_em._fitting.starts import Starter, matched_to_given
 from gmm_em._fitting.stopping import Run, stopping_rule
 from gmm_em._fitting.survey import Survey
+from gmm_em._memory import require_memory
 from gmm_em._parameters import Parameters
 from gmm_em._records import FitError
 from gmm_em._sampling import seed_from
 
+_COPIES = 8  # Of the parameters, with their factors and sums, that even plain EM holds at once.
 _SPARE_STARTS = 3  # Tried if all named starts collapse. The last is a search.
 _MOST_ROWS_TO_COLLAPSE = 10_000  # Beyond, a collapse is too rare to plan spare starts for.
 
@@ -57,7 +60,9 @@ class Fit:
     parameters: Parameters
     history: list[float]
     converged: bool = False
+    is_over: bool = False
     trouble: str = ""  # Why the fit is not sound.
+    remark: str = ""  # What else the user should know.
 
     @property
     def log_likelihood(self) -> float:
@@ -69,9 +74,11 @@ class Fitter:
         self, survey: Survey, plan: Plan, reporter: Reporter, is_guarded: bool = False
     ) -> None:
         self.survey, self.source, self.plan, self.reporter = survey, survey.source, plan, reporter
+        self._check_memory()
         self._check_rows()
+        coverage = survey.coverage if plan.tol is None or plan.accelerate else None
         regularise = survey.floor if plan.reg_covar is None else Ridge(plan.reg_covar)
-        self.maximize = Maximizer(plan.model, regularise, plan.fixed)
+        self.maximize = Maximizer(plan.model, regularise, plan.fixed, coverage)
 
         is_given = plan.resume is not None or plan.given.n_given == 3
         self.is_searched = plan.init is None and not is_given and plan.given.means is None
@@ -139,26 +146,62 @@ class Fitter:
         return Fit(start, maximize, start, [])
 
     def _run(self, fit: Fit, reporter: Reporter) -> Iterator[Fit]:
-        plan = self.plan
+        plan, coverage = self.plan, self.maximize.coverage
         earlier = plan.resume[1] if plan.resume else []
-        is_feasible = self.is_searched and not plan.given.n_given
-        run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier], is_feasible)
+        run = Run(self.source, fit.maximize, fit.start, plan.accelerate, [*earlier])
         rule = stopping_rule(
             plan.stop_on,
             plan.tol,
             self.source,
             is_rough=plan.effort.is_rough,
             is_warm=bool(plan.resume),
+            coverage=1.0 if coverage is None else coverage.min(),
         )
         fit.history, fit.trouble = [], ""
-        for step in run.advance(rule, plan.max_iter):
+        while len(fit.history) < plan.max_iter and not run.converged:
+            step = next(run.advance(rule, 1))
             fit.history.append(step.log_likelihood)
-            fit.parameters, fit.converged = step.after, run.converged
+            fit.parameters = step.after
             reporter.step(len(fit.history), run.history)
-            if run.converged or len(fit.history) == plan.max_iter:
+            if run.converged and not run.fall and self._lower_floor(fit):
+                run = Run(self.source, fit.maximize, step.after, plan.accelerate)
+            fit.converged = run.converged and not run.fall
+            fit.is_over = run.converged or len(fit.history) == plan.max_iter
+            if fit.is_over:
                 fit.trouble = self._diagnose(fit, step) if self.is_guarded else ""
+                fit.remark = self._remark(fit, run)
                 reporter.end(fit.converged, fit.log_likelihood)
             yield fit
+
+    def _lower_floor(self, fit: Fit) -> bool:
+        floor = fit.maximize.regularise
+        if floor is not self.maximize.regularise or not isinstance(floor, Floor):
+            return False
+        if (lower := self.survey.floor_for(fit.parameters, floor)) is floor:
+            return False
+        fit.maximize = self.maximize = replace(self.maximize, regularise=lower)
+        return True
+
+    def _remark(self, fit: Fit, run: Run) -> str:
+        if run.fall:
+            return (
+                f"The likelihood fell by {run.fall:.2g} a row in one step, so EM did not converge."
+            )
+        if not fit.converged:
+            return (
+                "Best performing initialization did not converge in "
+                f"max_iter={self.plan.max_iter} iterations. Increase max_iter or tol, or use fewer "
+                "components."
+            )
+        census, counts = self.source.census, run.step.statistics.counts
+        if census.n_labelled == census.n_rows and not counts.all():
+            return f"Every row has a label, and none has {np.flatnonzero(counts == 0).tolist()}."
+        if not fit.trouble and (twins := find_twins(*fit.parameters[1:3])):
+            return (
+                f"Components {twins[0].tolist()} are identical, and EM cannot part them. Start "
+                "them apart, or use fewer components."
+            )
+        return ""
 
     def in_order(self, parameters: Parameters) -> Parameters:
         """Sorted by their means, unless the user has a say in the components' order."""
@@ -203,6 +246,18 @@ class Fitter:
             seed_from(state) if isinstance(state, np.random.Generator) else state
         )
         return Starter(self.survey, self.maximize, self.plan.n_components, self.plan.given, state)
+
+    def _check_memory(self) -> None:
+        n_components, d, shape = (
+            self.plan.n_components,
+            self.source.n_features,
+            self.plan.model.shape,
+        )
+        require_memory(
+            8 * _COPIES * (math.prod(shape.stack(n_components, d)) + n_components * d),
+            f"Fitting {n_components} {shape.name} components to {d} columns",
+            "Use fewer components or columns, or a simpler covariance_type such as 'diag'.",
+        )
 
     def _check_rows(self) -> None:
         census, n_components = self.source.census, self.plan.n_components

@@ -44,9 +44,8 @@ def iterate(
 def em_step(source: Source, maximize: Maximizer, parameters: Parameters) -> Step:
     statistics = expect(source, parameters.factors, maximize.regularise.variances)
     log_likelihood = statistics.log_likelihood / source.census.weight
-    return Step(
-        parameters, log_likelihood, statistics, maximize(statistics, parameters.covariances)
-    )
+    after = maximize(statistics, parameters.covariances, parameters.is_feasible)
+    return Step(parameters, log_likelihood, statistics, after)
 
 
 def expect(source: Source, factors: Factors, least: Array = NO_FLOOR) -> Statistics:

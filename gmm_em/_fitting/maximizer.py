@@ -1,13 +1,14 @@
 """The M-step. It sees statistics, never rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gmm_em._fitting.covariance_models import CovarianceModel
-from gmm_em._fitting.regularisers import Regulariser, Ridge
-from gmm_em._parameters import LEAST_WEIGHT, Parameters
+from gmm_em._fitting.covariance_models import Constrained, CovarianceModel
+from gmm_em._fitting.regularisers import Floor, Regulariser, Ridge
+from gmm_em._parameters import LEAST_WEIGHT, Parameters, inverses
 from gmm_em._records import Array, Statistics, diagonals, stacked
 
 
@@ -38,9 +39,16 @@ class Maximizer:
     model: CovarianceModel
     regularise: Regulariser
     fixed: Given = NOTHING
+    #: The share of the rows that observe each scarce column, and 1 for the others.
+    coverage: Array | None = None
 
-    def __call__(self, statistics: Statistics, previous: Array | None) -> Parameters:
-        """The best parameters for centred statistics, given the previous covariances."""
+    def __call__(
+        self, statistics: Statistics, previous: Array | None, is_feasible: bool = False
+    ) -> Parameters:
+        """The best parameters for centred statistics, given the previous covariances.
+
+        If those are known to be feasible, the new ones are no worse.
+        """
         weights, means, covariances = self.fixed
         counts = statistics.counts
         total = sum(listed := counts.tolist())  # Quicker than NumPy on so few.
@@ -55,7 +63,16 @@ class Maximizer:
             if has_empty:  # It has no scatter either.
                 counts = np.maximum(counts, total * 1e-200)
             covariances = self.model.estimate(counts, statistics.squares, self.regularise, previous)
-        return Parameters.of(weights, means, covariances)
+            if is_feasible and self._may_fall_short(counts, statistics.squares):
+                loss = partial(_expected_loss, counts, statistics.squares)
+                covariances = min(covariances, previous, key=loss)
+        return Parameters.of(weights, means, covariances, is_feasible=True)
+
+    def _may_fall_short(self, counts: Array, scatter: Array) -> bool:
+        """A floor and then a constraint, one after the other, need not give the maximum."""
+        if not (isinstance(self.model, Constrained) and isinstance(self.regularise, Floor)):
+            return False
+        return self.regularise.binds((scatter.T / counts).T)
 
     def thorough(self) -> "Maximizer":
         return replace(self, model=self.model.thorough())
@@ -72,6 +89,13 @@ class Maximizer:
         sums = np.zeros((n_components, d + 1))
         sums[:, d] = weights
         return Statistics(means, sums, squares, 0.0)
+
+
+def _expected_loss(counts: Array, scatter: Array, covariances: Array) -> float:
+    """Minus the expected log-likelihood, less the terms that hold no covariance."""
+    nowhere = np.zeros((len(counts), scatter.shape[-1]))
+    offsets, _, whiteners = Parameters.of(np.ones(len(counts)), nowhere, covariances).factors
+    return float(np.sum(inverses(whiteners) * scatter) / 2 - counts @ offsets)
 
 
 def count_parameters(

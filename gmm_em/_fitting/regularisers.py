@@ -1,13 +1,15 @@
 """Two ways to keep a stack of covariances positive definite. Both work in place."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from gmm_em import _kernels
 from gmm_em._records import Array, diagonals
-from gmm_em._threads import for_each, serial_blas
+from gmm_em._threads import for_each, interruptibly, serial_blas
+
+_LEAST_CORRELATION_EIGENVALUE = 1e-11  # Leaves it five digits in float64.
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Floor:
     """
 
     variances: Array  # (d,)
-    relative: float
+    relative: float = _LEAST_CORRELATION_EIGENVALUE
 
     def __call__(self, covariances: Array) -> Array:
         if covariances.ndim == 2:
@@ -45,9 +47,16 @@ class Floor:
         if count := _kernels.find_below_floor(covariances, self.variances, self.relative, found):
             d = len(self.variances)
             groups = list(found[:count, None]) if d >= 48 else [found[:count]]
-            with serial_blas(d):
-                for_each(lambda group: self._clip(covariances, group), groups)
+
+            def clip_all() -> None:
+                with serial_blas(d):
+                    for_each(partial(self._clip, covariances), groups)
+
+            interruptibly(clip_all, count * d**3)
         return covariances
+
+    def binds(self, covariances: Array) -> bool:
+        return not np.array_equal(self(covariances.copy()), covariances)
 
     def _clip(self, covariances: Array, group: Array) -> None:
         low = covariances[group]
@@ -61,6 +70,6 @@ class Floor:
 Regulariser = Ridge | Floor
 
 
-def relative_floor(dtype: Any, d: int) -> float:
-    """The least eigenvalue of a correlation matrix that survives being stored in ``dtype``."""
-    return 1e-6 * max(1.0, d**0.5 / 4) if dtype == np.float32 else 1e-11
+def float32_floor(d: int) -> Floor:
+    """What keeps a covariance positive definite when it is stored in float32."""
+    return Floor(np.zeros(d), 1e-6 * max(1.0, d**0.5 / 4))

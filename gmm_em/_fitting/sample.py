@@ -5,9 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from gmm_em import _kernels, _passes
+from gmm_em._arrays import weighted_sum
 from gmm_em._records import Array, Block
 from gmm_em._sources import ArraySource, Census
 from gmm_em._threads import serial_blas
+
+_WIDEST_VECTOR = 16
+SCARCE = 0.1  # A column that is observed in less than this share of the rows.
 
 
 class Sample:
@@ -24,6 +28,15 @@ class Sample:
     def filled(self) -> Array:
         """The rows with their gaps filled crudely, which is good enough for a start."""
         return fill_gaps(self.block.rows)
+
+    @cached_property
+    def lost_variances(self) -> Array:
+        """What filling a scarce column's gaps takes from its variance, which is nearly all."""
+        is_observed = ~np.isnan(self.block.rows)
+        shares, lost = weighted_sum(self.weights, is_observed) / self.weights.sum(), []
+        for column, is_seen, share in zip(self.block.rows.T, is_observed.T, shares, strict=True):
+            lost.append((1 - share) * column[is_seen].var() if 0 < share < SCARCE else 0.0)
+        return np.array(lost)
 
     @cached_property
     def units(self) -> tuple[Array, Array]:
@@ -99,6 +112,8 @@ def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds:
     """Each point's cluster, from the given centres and one for each draw."""
     centres = np.zeros((len(given) + len(draws), points.shape[1]))
     centres[: len(given)] = given
-    owners = np.empty(len(points))
-    _kernels.k_means(points, weights, draws, n_rounds, centres, owners)
-    return owners.astype(np.int64)
+    notes = np.zeros((3, len(points) + _WIDEST_VECTOR))
+    progress = np.array([0, 0, np.inf])
+    while not _kernels.k_means(points, weights, draws, n_rounds, centres, notes, progress):
+        pass
+    return notes[-1, : len(points)].astype(np.int64)

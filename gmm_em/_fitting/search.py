@@ -50,7 +50,7 @@ class Search:
         d = self.survey.source.n_features
         starts = [
             Parameters.of(weights, means, self.shape.convert(covariances, weights, d))
-            for weights, means, covariances, _ in hints
+            for weights, means, covariances, *_ in hints
         ]
         for owners in (
             *self._k_means_starts(effort.n_starts),
@@ -104,7 +104,7 @@ class Search:
         owners = respect_labels(owners, self.sample.block.labels, self.n_components)
         block = self.sample.block._replace(rows=self.sample.filled, labels=owners)
         statistics = partition_statistics(block, self.n_components, self.shape)
-        return first_parameters(statistics, self.maximize)
+        return first_parameters(statistics, self.maximize, self.survey)
 
     def _k_means_starts(self, count: int) -> Iterator[Array]:
         """Different views of the rows give different starts, and none depends on units."""

@@ -7,15 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from gmm_em import _passes
+from gmm_em._fitting.collapse import find_twins
 from gmm_em._fitting.loop import expect
 from gmm_em._fitting.maximizer import Given, Maximizer
 from gmm_em._fitting.sample import Sample, fill_gaps, k_means
 from gmm_em._fitting.survey import Survey
+from gmm_em._fitting.trials import Trial
+from gmm_em._memory import require_memory
 from gmm_em._parameters import Parameters, inverses
-from gmm_em._records import PROBABILITIES, Array, Block, Factors, Statistics
+from gmm_em._records import PROBABILITIES, Array, Block, Factors, Statistics, diagonals
 from gmm_em._shapes import TIED, Shape
 from gmm_em._sources import ArraySource
-from gmm_em._threads import fork_safe_openmp, serial_blas
+from gmm_em._threads import fork_safe_openmp, interruptibly, serial_blas
 
 _SAMPLE_ROWS = 2**15
 
@@ -24,7 +27,7 @@ def partition_statistics(block: Block, n_components: int, shape: Shape) -> Stati
     """The statistics of complete rows that all have labels."""
     anchors = np.zeros(n_components, np.intp)
     anchors[block.labels] = np.arange(len(block.rows))
-    means = np.asarray(block.rows[anchors], np.float64)
+    means = np.ascontiguousarray(block.rows[anchors], np.float64)
     blind = np.zeros(shape.stack(*means.shape))  # Every distance is zero: labels decide.
     return expect(ArraySource(block), Factors(np.zeros(n_components), means, blind))
 
@@ -34,7 +37,7 @@ def soft_statistics(block: Block, responsibilities: Array, shape: Shape) -> Stat
     parts = []
     for shares in responsibilities.T:
         weights = np.ascontiguousarray(shares if block.weights is None else shares * block.weights)
-        anchor = np.asarray(block.rows[weights.argmax(), None], np.float64)
+        anchor = np.ascontiguousarray(block.rows[weights.argmax(), None], np.float64)
         blind = Factors(np.zeros(1), anchor, np.zeros(shape.stack(*anchor.shape)))
         parts.append(expect(ArraySource(Block(block.rows, weights)), blind))
     centres, sums, squares = (
@@ -45,8 +48,11 @@ def soft_statistics(block: Block, responsibilities: Array, shape: Shape) -> Stat
     return Statistics(centres, sums, squares, np.nan)
 
 
-def first_parameters(statistics: Statistics, maximize: Maximizer) -> Parameters:
+def first_parameters(statistics: Statistics, maximize: Maximizer, survey: Survey) -> Parameters:
     """The M-step where there are no previous covariances: the pooled scatter stands in."""
+    if maximize.coverage is not None:
+        counts = statistics.counts if len(statistics.squares) > 1 else statistics.counts.sum()
+        diagonals(statistics.squares)[:] += np.outer(counts, survey.sample(4096).lost_variances)
     return maximize(statistics, statistics.squares.sum(axis=0, keepdims=True))
 
 
@@ -98,7 +104,7 @@ class Starter:
 
     def _maximized(self, statistics: Statistics) -> Parameters:
         free_means = self.given._replace(means=None)
-        return first_parameters(statistics, replace(self.maximize, fixed=free_means))
+        return first_parameters(statistics, replace(self.maximize, fixed=free_means), self.survey)
 
     def _from_partition(self, block: Block, owners: Array) -> Parameters:
         owners = respect_labels(owners.astype(np.int64), block.labels, self.n_components)
@@ -128,9 +134,14 @@ class Starter:
         from sklearn.cluster import KMeans
 
         clusterer = KMeans(self.n_components, n_init=1, random_state=self.random_state)
-        with serial_blas(), fork_safe_openmp():
-            owners = clusterer.fit(self.block.rows, sample_weight=self.block.weights).labels_
-        return self._from_partition(self.block, owners)
+        rows, weights, _, _ = self.block
+
+        def cluster() -> Array:
+            with serial_blas(), fork_safe_openmp():
+                return clusterer.fit(rows, sample_weight=weights).labels_
+
+        one_round = len(rows) * self.n_components * (1 + rows.shape[1] / 16)
+        return self._from_partition(self.block, interruptibly(cluster, one_round))
 
     def k_means_plus_plus(self) -> Parameters:
         from sklearn.cluster import kmeans_plusplus
@@ -152,7 +163,9 @@ class Starter:
         )
 
     def random_responsibilities(self) -> Parameters:
-        shares = self.random_state.uniform(size=(len(self.block.rows), self.n_components))
+        size = len(self.block.rows), self.n_components
+        require_memory(8 * size[0] * size[1], "init_params='random'", "Use another start.")
+        shares = self.random_state.uniform(size=size)
         shares /= shares.sum(axis=1, keepdims=True)
         return self._at_class_means(
             self._maximized(soft_statistics(self.block, shares, self.shape))
@@ -181,20 +194,50 @@ class Starter:
     def around_given_means(self) -> Parameters:
         """Give each mean the rows that are nearest to it."""
         sample, (_, means, covariances) = self.sample, self.given
-        even = np.full(self.n_components, 1 / self.n_components)
         if covariances is None:
             centres = sample.standardise(means)
             owners = k_means(sample.standardised, sample.weights, centres, np.empty((0, 4)), 1)
             if (labels := sample.block.labels) is not None:
                 owners = np.where(labels >= 0, labels, owners)
-            shares = np.eye(self.n_components)[owners]
+            shares = (owners[:, None] == np.arange(self.n_components)).astype(float)
         else:
+            even = np.full(self.n_components, 1 / self.n_components)
             factors = Parameters.of(even, means, covariances).factors
             shares = _passes.evaluate(factors, PROBABILITIES, sample.block)
+        twins = find_twins(means, covariances)
+        if not twins or len(sample.classes):
+            return self._from_shares(shares, self.given)
+
+        # Twins would stay twins. They may differ in width or, if they can move, in place.
+        starts = [self._from_shares(self._divided(shares, twins, False), self.given)]
+        if self.maximize.fixed.means is None:
+            apart = self._divided(shares, twins, True)
+            starts.append(self._from_shares(apart, self.given._replace(means=None)))
+        trials = [Trial(sample, self.maximize, start).advance(30) for start in starts]
+        return starts[max(range(len(starts)), key=lambda index: trials[index].merit)]
+
+    def _divided(self, shares: Array, twins: list[Array], by_place: bool) -> Array:
+        """Deal each set of twins' rows out among them, by place or by distance from the mean."""
+        sample, shares, means = self.sample, shares.copy(), np.asarray(self.given.means)
+        for group in twins:
+            pooled = shares[:, group].sum(axis=1)
+            points = sample.standardised - sample.standardise(means[group[0]])
+            if by_place:
+                draws = self.random_state.random((len(group), 4))
+                turns = k_means(points, pooled * sample.weights, points[:0], draws, 12)
+            else:
+                order = np.square(points).sum(axis=1).argsort()
+                turns = np.empty(len(order), np.int64)
+                turns[order] = (pooled[order].cumsum() - 0.5) * len(group) // max(pooled.sum(), 1)
+            shares[:, group] = pooled[:, None] * (turns[:, None] == np.arange(len(group)))
+        return shares
+
+    def _from_shares(self, shares: Array, given: Given) -> Parameters:
         # A mean that is nearest to almost nothing starts wide, and finds its rows in EM.
         shares[:, shares.sum(axis=0) < 2] += 1 / self.n_components
-        statistics = soft_statistics(sample.block._replace(rows=sample.filled), shares, self.shape)
-        return first_parameters(statistics, replace(self.maximize, fixed=self.given))
+        block = self.sample.block._replace(rows=self.sample.filled)
+        statistics = soft_statistics(block, shares, self.shape)
+        return first_parameters(statistics, replace(self.maximize, fixed=given), self.survey)
 
 
 NAMED_STARTS: dict[str, Callable[[Starter], Parameters]] = {

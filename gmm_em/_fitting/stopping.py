@@ -5,31 +5,42 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from gmm_em import _passes
 from gmm_em._arrays import namespace
 from gmm_em._fitting.acceleration import least_gain
 from gmm_em._fitting.loop import Step, iterate
 from gmm_em._fitting.maximizer import Maximizer
 from gmm_em._fitting.regularisers import Ridge
-from gmm_em._parameters import Parameters
-from gmm_em._records import PROBABILITIES, Block, Factors
+from gmm_em._parameters import Parameters, inverses
+from gmm_em._records import MOST_MAGNIFIED, PROBABILITIES, Block, Factors, diagonals
 from gmm_em._sources import Source
+
+_EPSILON = float(np.finfo(np.float64).eps)
+_ROUNDING_ALLOWANCE = 30  # Errors add up over a pass's sums.
 
 #: Given the log-likelihood at each pass so far and the last step, whether to stop.
 Rule = Callable[[list[float], Step], bool]
 
 
 def stopping_rule(
-    stop_on: str, tol: float | None, source: Source, *, is_rough: bool, is_warm: bool
+    stop_on: str,
+    tol: float | None,
+    source: Source,
+    *,
+    is_rough: bool,
+    is_warm: bool,
+    coverage: float,
 ) -> Rule:
-    """``tol`` is None for "auto"."""
+    """``tol`` is None for "auto", which is per row that observes the scarcest column."""
     if stop_on == "responsibilities":
         return partial(_responsibilities_settled, source, 1e-4 if tol is None else tol)
     if stop_on == "relative":
         return partial(_small_relative_change, 1e-8 if tol is None else tol)
     if tol is not None:
         return partial(_small_change, tol)
-    return NearOptimum(ROUGHLY.margin if is_rough else 1e-6, is_warm)
+    return NearOptimum(ROUGHLY.margin if is_rough else 1e-6 * coverage, is_warm)
 
 
 def _small_change(tol: float, history: list[float], step: Step) -> bool:
@@ -76,6 +87,20 @@ class NearOptimum:
 ROUGHLY = NearOptimum(1e-3)
 
 
+def _rounding_error(step: Step) -> float:
+    """How far rounding alone can move the log-likelihood per row.
+
+    A variance given the other columns is a small difference of large numbers, and so is a row
+    less a mean that lies many deviations from zero.
+    """
+    weights, means, covariances, factors = step.before[:4]
+    precisions = diagonals(inverses(factors.whiteners))
+    cancelled = (diagonals(covariances) * precisions).sum(axis=1)
+    misplaced = (np.square(_EPSILON * means) * precisions).sum(axis=1)
+    size = MOST_MAGNIFIED + abs(step.log_likelihood) + cancelled
+    return _ROUNDING_ALLOWANCE * float(weights @ (_EPSILON * size + misplaced))
+
+
 class Run:
     """The steps from one start, and their record."""
 
@@ -86,32 +111,35 @@ class Run:
         start: Parameters,
         accelerate: bool,
         history: list[float] | None = None,
-        is_feasible: bool = False,
     ) -> None:
-        """``is_feasible`` says that the start is known to meet the model's constraints."""
         self.steps = iterate(source, maximize, start, accelerate)
-        # A ridge can truly lower the likelihood on the way to its fixed point.
-        self.rounding = 1e-7 if isinstance(maximize.regularise, Ridge) else math.inf
         self.history = history or []
-        self.first_fall = self.rounding if is_feasible else 1e-9
         self.converged = False
         self.step: Step = None  # type: ignore[assignment]
+        #: The greatest fall beyond rounding, where EM should have climbed.
+        self.fall = 0.0
+        # A ridge can truly lower the likelihood on the way to its fixed point.
+        self.must_climb = not isinstance(maximize.regularise, Ridge)
 
     def advance(self, rule: Rule, max_iter: int) -> Iterator[Step]:
         """Take up to ``max_iter`` more steps, until the rule is met."""
         for _ in range(max_iter):
-            step = next(self.steps)
-            is_repeat = step is self.step
-            fall = self.history[-1] - step.log_likelihood if self.step else 0.0
-            limit = self.rounding if len(self.history) > 1 else self.first_fall
-            if 0 < fall < limit and isinstance(rule, NearOptimum):  # The top has been reached.
-                step, self.converged = self.step._replace(after=self.step.before), True
+            last, step = self.step, next(self.steps)
             self.step = step
             self.history.append(step.log_likelihood)
-            self.converged = self.converged or (not is_repeat and rule(self.history, step))
+            self.converged = step is not last and rule(self.history, step)
+            # The first step from a start that breaks a constraint may fall too.
+            if last and last.before.is_feasible and step.log_likelihood < last.log_likelihood:
+                self._judge_fall(last.log_likelihood - step.log_likelihood, rule)
             yield step
             if self.converged:
                 return
+
+    def _judge_fall(self, fall: float, rule: Rule) -> None:
+        if fall <= _rounding_error(self.step):  # The top has been reached.
+            self.converged |= isinstance(rule, NearOptimum)
+        elif self.must_climb:
+            self.fall = max(self.fall, fall)
 
     def finish(self, rule: Rule, max_iter: int) -> "Run":
         self.converged = False

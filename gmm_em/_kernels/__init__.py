@@ -4,7 +4,6 @@
 write into arrays that the caller owns and release the GIL.
 """
 
-import gc
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -29,12 +28,9 @@ _MODULES = {
 def __getattr__(name: str) -> Callable[..., Any]:
     if name not in _MODULES:
         raise AttributeError(name)
-    was_collecting = gc.isenabled()
-    gc.disable()  # Scanning numba's many new objects would only add to the wait.
-    try:
+    from gmm_em._kernels.compiling import compiling
+
+    with compiling():
         kernel = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
         globals()[name] = compiled = kernel.compile(name)
-    finally:
-        if was_collecting:
-            gc.enable()
     return compiled

@@ -13,6 +13,7 @@ from gmm_em._kernels.vectors import LANES, at, load, put, splat, store, total, w
 from gmm_em._records import Array
 
 _WEIGHT, _NEAREST, _OWNER = range(3)
+_WORK_PER_CALL = 10**8  # In cells visited; about a tenth of a second.
 
 
 @stage
@@ -42,19 +43,26 @@ def claim(table: Array, line: int, k: int, commit: bool, notes: Array) -> float:
     return total(remaining)
 
 
-@kernel(reads(2, layout="A"), reads(1), reads(2), types.intp, writes(2), writes(1))
+@kernel(reads(2, layout="A"), reads(1), reads(2), types.intp, writes(2), writes(2), writes(1))
 def k_means(
-    points: Array, weights: Array, draws: Array, n_rounds: int, centres: Array, owners: Array
-) -> None:
-    """Seed the last centres by greedy k-means++, run Lloyd's rounds, and write the owners.
+    points: Array,
+    weights: Array,
+    draws: Array,
+    n_rounds: int,
+    centres: Array,
+    notes: Array,
+    progress: Array,
+) -> bool:
+    """Seed the last centres by greedy k-means++ and run Lloyd's rounds. Return whether done.
 
     ``draws`` holds four uniform numbers for each centre to be seeded; the others are given.
+    ``notes`` has three lines, padded to whole vectors, and its last gets each point's cluster.
+    A long job returns early, so that Ctrl-C gets through, and resumes from its ``progress``:
+    the round, the next centre and the last round's sum of squares.
     """
     n, d = points.shape
     n_centres, n_panels = len(centres), (n + LANES - 1) // LANES
-    n_given = n_centres - len(draws)
-    panels = zeros((n_panels, d, LANES), 0.0)
-    table, notes = zeros((4, n_panels * LANES), 0.0), zeros((3, n_panels * LANES), 0.0)
+    panels, table = zeros((n_panels, d, LANES), 0.0), zeros((4, n_panels * LANES), 0.0)
     tried, ones = zeros((4, d), 0.0), zeros((4, 1), 0.0)
     sums = zeros((n_centres, d + 1), 0.0)
     tiles.fill_panels(points, 0, n, d, panels)
@@ -63,12 +71,18 @@ def k_means(
     for i in range(n):
         put(notes, (_WEIGHT, i), at(weights, (i,)))
 
-    inertia = previous = math.inf
-    for _ in range(n_rounds):
-        for i in range(n):
+    k, inertia, previous, work = int(at(progress, (1,))), math.inf, at(progress, (2,)), 0
+    for turn in range(int(at(progress, (0,))), n_rounds):
+        n_given = n_centres if turn else n_centres - len(draws)
+        for i in range(0 if k else n):
             put(notes, (_NEAREST, i), 1e200)
-        k = 0
         while k < n_centres:  # Take four centres at a time, or try four seeds for one.
+            if work > _WORK_PER_CALL:
+                put(progress, (0,), turn)
+                put(progress, (1,), k)
+                put(progress, (2,), previous)
+                return False
+            work += n * (d + 16)
             is_seeding = k >= n_given
             n_lines = 4 if is_seeding or k + 4 < n_given else n_given - k
             for line in range(n_lines):
@@ -87,7 +101,6 @@ def k_means(
                 for j in range(d):
                     put(centres, (k, j), at(tried, (best, j)))
             k += 1 if is_seeding else n_lines
-        n_given = n_centres
         if inertia > 0.9999 * previous:
             break
         previous = inertia
@@ -103,5 +116,5 @@ def k_means(
                     put(centres, (k, j), at(sums, (k, j)) / at(sums, (k, d)))
                 put(sums, (k, j), 0.0)
             put(sums, (k, d), 0.0)
-    for i in range(n):
-        put(owners, (i,), at(notes, (_OWNER, i)))
+        k = 0
+    return True

@@ -1,17 +1,21 @@
 """How kernels are compiled and cached."""
 
+import gc
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 
 from gmm_em._kernels.pipeline import Pipeline
 
@@ -26,6 +30,21 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": Pipeline,
 }
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Kernels are imported and compiled inside this."""
+    with global_compiler_lock, np.errstate(all="ignore"):
+        was_collecting, was_disabled = gc.isenabled(), numba.config.DISABLE_JIT
+        gc.disable()  # Scanning numba's many new objects would only add to the wait.
+        numba.config.DISABLE_JIT = False  # Vectors exist only in compiled code.
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = was_disabled
+            if was_collecting:
+                gc.enable()
 
 
 def stage(function: Function, **options: Any) -> Function:
@@ -65,19 +84,48 @@ class Kernel:
     signature: tuple[Any, ...]
 
     def compile(self, name: str) -> Function:
-        # numba names the cache after the function and overlooks changes to its callees.
-        folder = Path(__file__).parent
-        paths = [*sorted(folder.glob("*.py")), folder.parent / "_records.py"]
-        sources = b"".join(map(Path.read_bytes, paths))
         # A copy, since one function can serve several kernels, each with its own name.
         function = FunctionType(self.function.__code__, self.function.__globals__)
-        function.__qualname__ = f"{name}_{zlib.crc32(sources, numba.config.BOUNDSCHECK or 0):08x}"
-        dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
-        with suppress(RuntimeError):  # No folder is writable: compile in each process.
+        # numba names the cache after the function and overlooks changes to its callees.
+        function.__qualname__ = f"{name}_{_source_checksum():08x}"
+        jit = partial(numba.njit, function, **_OPTIONS, nogil=True)
+        dispatcher = jit()
+        with suppress(OSError, RuntimeError):  # A cache that fails must cost only time.
             dispatcher.enable_caching()
-        dispatcher.compile(self.signature)
+            with _verified_cache(Path(dispatcher.stats.cache_path), function.__qualname__):
+                dispatcher.compile(self.signature)
+        if not dispatcher.signatures:
+            (dispatcher := jit()).compile(self.signature)
         dispatcher.disable_compile()
         return dispatcher
+
+
+def _source_checksum() -> int:
+    modules = [file for file in files(__package__).iterdir() if file.name.endswith(".py")]
+    modules = [*sorted(modules, key=lambda file: file.name), files("gmm_em") / "_records.py"]
+    return zlib.crc32(
+        b"".join(file.read_bytes() for file in modules), numba.config.BOUNDSCHECK or 0
+    )
+
+
+@contextmanager
+def _verified_cache(folder: Path, name: str) -> Iterator[None]:
+    """Delete a kernel's files unless they are as they were left. numba would run damaged code."""
+
+    def cached() -> list[Path]:
+        return sorted(folder.glob(f"*.{name}-*.nb[ic]"))
+
+    def checksum() -> bytes:
+        return b"%08x" % zlib.crc32(b"".join(map(Path.read_bytes, cached())))
+
+    record = folder / f"{name}.crc"
+    recorded = record.read_bytes() if record.exists() else b""
+    if recorded != checksum():
+        for path in cached():
+            path.unlink(missing_ok=True)
+    yield
+    if recorded != (current := checksum()):
+        record.write_bytes(current)
 
 
 def kernel(*signature: Any) -> Callable[[Function], Kernel]:

@@ -112,14 +112,15 @@ def constrain(
     for k in range(n_components):
         volumes[k] = 1.0
     objective = math.inf
-    for done in range(n_turns + 1000):
-        previous = objective
-        fit_shapes(weights, spreads, volumes, equal_shape, shapes)
-        objective = fit_volumes(weights, spreads, shapes, equal_volume, volumes)
-        if not previous - objective > 1e-14:
-            break
-        if done < n_turns:
-            fit_orientation(weights, volumes, shapes, rotated, axes, spreads)
+    for turns in range(2):  # Settle on the given axes first, or turning them could lose ground.
+        for done in range(turns * n_turns + 1000):
+            if done < turns * n_turns:
+                fit_orientation(weights, volumes, shapes, rotated, axes, spreads)
+            previous = objective
+            fit_shapes(weights, spreads, volumes, equal_shape, shapes)
+            objective = fit_volumes(weights, spreads, shapes, equal_volume, volumes)
+            if not previous - objective > 1e-14:
+                break
     for k in range(n_components):
         for j in range(d):
             variances[k, j] *= volumes[k]

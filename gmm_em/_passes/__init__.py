@@ -53,6 +53,9 @@ def statistics(factors: Factors, centres: Array, cutoff: float, block: Block) ->
 
 def evaluate(factors: Factors, wanted: int, block: Block) -> Array:
     """What is ``wanted`` for each row: a number or a line."""
+    if wanted == COMPLETED and _pass_for(block) is array_api:
+        check_cells(block.rows)
+        return block.rows
     run = _pass_for(block).evaluate
     out, log_likelihood = run(block._replace(weights=None), factors, wanted)
     if not log_likelihood > _FAR:

@@ -13,7 +13,6 @@ from gmm_em._arrays import as_float64, namespace, to_device, to_host
 from gmm_em._records import (
     BEST,
     CERTAINTY,
-    N_NUMBERS,
     NEGLIGIBLE,
     PROBABILITIES,
     SCORES,
@@ -25,6 +24,10 @@ from gmm_em._records import (
 
 _CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
 _COMPACT = 1e5  # Squared distances up to this leave eleven digits when they cancel.
+
+
+def transposed(array: Array) -> Array:
+    return namespace(array).matrix_transpose(array)  # CuPy has .mT only from version 14.
 
 
 class _Model:
@@ -53,10 +56,7 @@ class _Model:
     def chunks(self, block: Block, per_component: bool) -> Iterator[Block]:
         n_components, d = self.means.shape
         height = max(1, _CHUNK_CELLS // (n_components * d if per_component else n_components + d))
-        n = block.rows.shape[0]
-        for first in range(0, n, height):
-            chunk = block.take(slice(first, min(first + height, n)))
-            yield chunk._replace(rows=as_float64(chunk.rows))
+        return (chunk._replace(rows=as_float64(chunk.rows)) for chunk in block.chunks(height))
 
     def deviances(self, chunk: Block) -> Array:
         xp = self.xp
@@ -65,15 +65,17 @@ class _Model:
             if self.is_diagonal:
                 white *= self.whiteners[:, None, :]
             else:
-                white = white @ self.whiteners.mT
-            distances = xp.sum(white * white, axis=2).mT
+                white = white @ transposed(self.whiteners)
+            distances = transposed(xp.sum(white * white, axis=2))
         elif self.is_diagonal:
             centred = chunk.rows - self.origin
-            distances = (centred * centred) @ (self.whiteners**2).mT
-            distances += centred @ self.slopes.mT + self.lengths
+            distances = (centred * centred) @ transposed(self.whiteners**2)
+            distances += centred @ transposed(self.slopes) + self.lengths
         else:
-            white = (chunk.rows - self.origin) @ self.whiteners[0, ...].mT
-            distances = xp.sum(white * white, axis=1, keepdims=True) + white @ self.slopes.mT
+            white = (chunk.rows - self.origin) @ transposed(self.whiteners[0, ...])
+            distances = xp.sum(white * white, axis=1, keepdims=True) + white @ transposed(
+                self.slopes
+            )
             distances += self.lengths
         if chunk.labels is None:
             return distances
@@ -108,19 +110,19 @@ def statistics(
             shares, scores = shares * chunk.weights[:, None], scores * chunk.weights[:, None]
         if is_pooled:
             centred = chunk.rows - device_centres
-            sums = shares.mT @ centred
+            sums = transposed(shares) @ centred
             if model.is_diagonal:
-                squares = shares.mT @ (centred * centred)
+                squares = transposed(shares) @ (centred * centred)
             else:
-                squares = (centred * xp.sum(shares, axis=1, keepdims=True)).mT @ centred
+                squares = transposed(centred * xp.sum(shares, axis=1, keepdims=True)) @ centred
         else:
             centred = chunk.rows - device_centres[:, None, :]
-            weighted = centred * shares.mT[:, :, None]
+            weighted = centred * transposed(shares)[:, :, None]
             sums = xp.sum(weighted, axis=1)
             if model.is_diagonal:
                 squares = xp.sum(weighted * centred, axis=1)
             else:
-                squares = weighted.mT @ centred
+                squares = transposed(weighted) @ centred
                 squares = xp.sum(squares, axis=0) if factors.is_shared else squares
         sums = xp.concat([sums, xp.sum(shares, axis=0)[:, None]], axis=1)
         totals += xp.concat([xp.reshape(part, (-1,)) for part in (sums, squares, xp.sum(scores))])
@@ -137,9 +139,7 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
     """A line of output for each row, and the rows' log-likelihood."""
     model = _Model(factors, block.rows)
     xp = model.xp
-    width = 1 if wanted < N_NUMBERS else len(factors.means)
-    out = xp.empty((block.rows.shape[0], width), dtype=xp.float64, device=block.rows.device)
-    log_likelihood = 0.0
+    outputs, log_likelihood = [], 0.0
     for chunk in model.chunks(block, per_component=not model.is_compact):
         lines = model.deviances(chunk)
         shares, scores = model.posterior(lines)
@@ -152,6 +152,5 @@ def evaluate(block: Block, factors: Factors, wanted: int) -> tuple[Array, float]
             lines = scores if wanted == SCORES else shares
         else:  # An expanded distance of zero may round to less.
             lines = xp.where(lines < 0, 0.0, lines)
-        first = chunk.start - block.start
-        out[first : first + lines.shape[0], :] = lines
-    return out, float(log_likelihood)
+        outputs.append(lines)
+    return xp.concat(outputs), float(log_likelihood)

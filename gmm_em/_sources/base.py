@@ -10,8 +10,11 @@ import numpy as np
 
 from gmm_em._arrays import as_float64, namespace, to_device, to_host
 from gmm_em._records import Array, Block
+from gmm_em._sources.columns import UNKNOWN, Columns
+from gmm_em._sources.fingerprint import Fingerprint, Fingerprinted
 
 Result = TypeVar("Result")
+Favour = Callable[[Block], Array]
 
 NO_WEIGHT = "sample_weight must contain at least one non-zero weight."
 
@@ -65,6 +68,8 @@ class Source(ABC):
 
     n_features: int
     dtype: type[np.floating]
+    columns: Columns = UNKNOWN
+    header: Any = None  # Something from which scikit-learn can read the columns' names.
     is_on_host = False  # Whether the rows are one array in host memory.
 
     @abstractmethod
@@ -77,19 +82,55 @@ class Source(ABC):
         """The function's results, each row's of shape ``line``, in one array like the rows'."""
         raise NotImplementedError
 
+    def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
+        """A table of the kind that was opened, with the function's cells in its gaps."""
+        raise NotImplementedError
+
+    def check_columns(self, d: int, expected: Columns, owner: str = "the mixture") -> None:
+        expected.check_names(self.columns)
+        if self.n_features != d:
+            raise ValueError(
+                f"X has {self.n_features} features, but {owner} is expecting {d} features as input."
+            )
+
     @cached_property
     def census(self) -> Census:
         return self.reduce(Census.of, cost=0)
 
-    def sample(self, size: int, seed: int) -> Block:
+    def sample(self, size: int, seed: int, favour: Favour | None = None) -> Block:
         """About ``size`` rows on the host, weighted to stand for all; or all, if no more.
 
         A row's fate depends on its position alone, however the rows are cut into blocks.
+        ``favour`` gives rows a further chance of being drawn.
         """
-        return joined(self.reduce(partial(_sample, self.census, size, seed), cost=5))
+        cost = 5 + (self.n_features if favour else 0)
+        return joined(self.reduce(partial(_sample, self.census, size, seed, favour), cost))
 
 
-def _sample(census: Census, size: int, seed: int, block: Block) -> list[Block]:
+class RereadSource(Source):
+    """Rows that are read or computed afresh for each pass, and so might change."""
+
+    advice: str
+    _fingerprint: Fingerprint | None = None
+
+    @abstractmethod
+    def _read(self, function: Callable[[Block], Result], cost: float) -> Result | None:
+        """As `reduce`, or None if there are no rows."""
+
+    def reduce(self, function: Callable[[Block], Result], cost: float) -> Result:
+        first = self._fingerprint
+        found = self._read(partial(Fingerprinted.of, function, not first), cost + self.n_features)
+        if first:
+            first.check(found.fingerprint if found else None, self.dtype, self.advice)
+        if found is None:
+            raise ValueError("There are no rows.")
+        self._fingerprint = first or found.fingerprint
+        return found.result
+
+
+def _sample(
+    census: Census, size: int, seed: int, favour: Favour | None, block: Block
+) -> list[Block]:
     xp, n = namespace(block.rows), block.rows.shape[0]
     if census.n_rows <= size:
         return [on_host(block.counted())]
@@ -100,6 +141,8 @@ def _sample(census: Census, size: int, seed: int, block: Block) -> list[Block]:
     if block.labels is not None:  # Known rows may be few, and all the more precious.
         chance = chance + as_float64(block.labels >= 0) * (size / max(census.n_labelled, 1))
         chance = xp.clip(chance, max=1.0)
+    if favour:
+        chance = xp.clip(chance + favour(block), max=1.0)
     draws = np.random.Generator(np.random.PCG64(seed).advance(block.start)).random(n)
     is_kept = to_device(draws, block.rows) < chance
     kept = on_host(block.take(is_kept))

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from gmm_em._arrays import namespace
+from gmm_em._memory import require_memory
 from gmm_em._records import Array, Block
 from gmm_em._sources.base import Result, Source
-from gmm_em._sources.tables import float_type
+from gmm_em._sources.columns import Columns
+from gmm_em._sources.tables import float_type, read_table
+from gmm_em._sources.writing import with_gaps_filled
 from gmm_em._threads import ordered_reduce
 
 # Times are in nanoseconds.
@@ -50,13 +53,17 @@ class ArraySource(Source):
         dtype = dtype if self.is_on_host else getattr(xp, np.dtype(dtype).name)
         if height >= n:
             return xp.astype(function(self.block), dtype, copy=False)
-        out = xp.empty((n, *line), dtype=dtype, device=rows.device)
+        if not self.is_on_host:  # Some libraries' arrays cannot be assigned to.
+            chunks = self.block.chunks(height)
+            return xp.concat([xp.astype(function(chunk), dtype, copy=False) for chunk in chunks])
+        size = n * math.prod(line) * np.dtype(dtype).itemsize
+        require_memory(size, f"An output of shape {(n, *line)}", "Pass fewer rows at a time.")
+        out = np.empty((n, *line), dtype)
 
         def fill(block: Block) -> int:
             first = block.start - self.block.start
-            lines = xp.astype(function(block), dtype, copy=False)
-            out[first : first + lines.shape[0], ...] = lines
-            return lines.shape[0]
+            out[first : first + len(block.rows)] = function(block)
+            return len(block.rows)
 
         self._sum(fill, height)
         return out
@@ -76,11 +83,25 @@ class ArraySource(Source):
         return math.ceil(n / n_blocks / 16) * 16
 
     def _sum(self, function: Callable[[Block], Result], height: int) -> Result:
-        n = self.block.rows.shape[0]
+        blocks = self.block.chunks(height)
+        if self.threaded:
+            return ordered_reduce(function, list(blocks))
+        return reduce(operator.add, map(function, blocks))
 
-        def run(first: int) -> Result:
-            return function(self.block.take(slice(first, min(first + height, n))))
 
-        if self.threaded and self.is_on_host:
-            return ordered_reduce(run, range(0, n, height))
-        return reduce(operator.add, map(run, range(0, n, height)))
+class TableSource(ArraySource):
+    """A table as the user holds it, which can be handed back with its gaps filled."""
+
+    def __init__(
+        self, original: Any, weights: Any, labels: Any, min_rows: int, expected: Columns
+    ) -> None:
+        self.original = original
+        self.table = read_table(original, weights, labels, min_rows, expected)
+        super().__init__(self.table.block)
+        self.columns, self.header = self.table.columns, self.table.header
+
+    def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
+        completed = self.map(complete, cost, (self.n_features,), np.float64)
+        if not self.is_on_host:  # Which allows no gaps.
+            return namespace(completed).asarray(self.block.rows, copy=True)
+        return with_gaps_filled(self.original, self.table, completed)
