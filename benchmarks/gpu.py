@@ -20,7 +20,7 @@ from datasets import simulated
 from sklearn.mixture import GaussianMixture
 
 from gmm_em import EMGaussianMixture
-from gmm_em._sources import tables
+from gmm_em._data import tables
 
 SHAPES = [("full", 10**7, 16, 32), ("full", 10**6, 128, 64), ("diag", 10**7, 64, 1024)]
 

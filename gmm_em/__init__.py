@@ -1,9 +1,9 @@
 """Gaussian mixtures fitted by EM: a fast, careful drop-in for scikit-learn's GaussianMixture."""
 
-from gmm_em._estimator import EMGaussianMixture
-from gmm_em._mixture import Mixture
-from gmm_em._selection import EMGaussianMixtureIC
-from gmm_em._steps import e_step, lower_bound, m_step
+from gmm_em._distribution.mixture import Mixture
+from gmm_em._estimators.em import EMGaussianMixture
+from gmm_em._estimators.selection import EMGaussianMixtureIC
+from gmm_em._estimators.steps import e_step, lower_bound, m_step
 
 __version__ = "0.2.0"
 __all__ = ["EMGaussianMixture", "EMGaussianMixtureIC", "Mixture", "e_step", "lower_bound", "m_step"]

@@ -13,11 +13,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from gmm_em._mixture import Mixture
-from gmm_em._records import Array
-from gmm_em._shapes import as_matrices
-from gmm_em._sources import open_points
-from gmm_em._steps import e_step
+from gmm_em._data.opening import open_points
+from gmm_em._distribution.mixture import Mixture, columns_of, parameters_of
+from gmm_em._estimators.steps import e_step
+from gmm_em._runtime.arrays import Array
 
 __all__ = ["animate_fit", "plot_convergence", "plot_density", "plot_mixture", "plot_selection"]
 
@@ -167,7 +166,7 @@ def _view(model: Any, X: Any, columns: Columns) -> _View:
         check_is_fitted(model)
     whole = model if isinstance(model, Mixture) else model.mixture_
     d = whole.means.shape[1]
-    source = None if X is None else open_points(X, d, whole._columns)
+    source = None if X is None else open_points(X, d, columns_of(whole))
     known = whole.columns or (source and source.columns.names)
     names = list(map(str, known)) if known else [f"column {j}" for j in range(d)]
 
@@ -178,13 +177,15 @@ def _view(model: Any, X: Any, columns: Columns) -> _View:
     whole.marginal(positions)  # Refuses positions that are out of range.
     rows = weights = None
     if source:
-        rows, weights, _, _ = source.sample(_MOST_POINTS if positions[1:] else _MOST_COUNTED, 0)
+        rows, weights, _, _ = source.subsample(_MOST_POINTS if positions[1:] else _MOST_COUNTED)
     return _View(whole, positions, [names[j] for j in positions], rows, weights)
 
 
 def _matrices(mixture: Mixture) -> Array:
-    n_components, d = mixture.means.shape
-    return np.broadcast_to(as_matrices(mixture._parameters.covariances, d), (n_components, d, d))
+    (n_components, d), parameters = mixture.means.shape, parameters_of(mixture)
+    return np.broadcast_to(
+        parameters.geometry.matrices(parameters.covariances, d), (n_components, d, d)
+    )
 
 
 def _colours(count: int) -> Array:
@@ -204,9 +205,9 @@ def _draw_mixture(view: _View, n_std: Sequence[float] | float, ax: Axes) -> Axes
         return view.label(ax)
 
     if view.rows is not None:
-        shares = e_step(view.rows, view.whole)
-        size = np.clip(8000 / len(shares), 4, 24) * shares.max(axis=1) ** 3
-        colour = colours[shares.argmax(axis=1)]
+        responsibilities = e_step(view.rows, view.whole)
+        size = np.clip(8000 / len(responsibilities), 4, 24) * responsibilities.max(axis=1) ** 3
+        colour = colours[responsibilities.argmax(axis=1)]
         x, y = view.rows[:, view.positions].T
         ax.scatter(x, y, s=size, c=colour, alpha=0.8, linewidths=0)
     for _, mean, covariance, colour in components:

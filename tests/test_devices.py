@@ -17,10 +17,9 @@ from support import (
 )
 
 from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
-from gmm_em._arrays import as_float64, to_host
-from gmm_em._fitting import survey
-from gmm_em._passes import array_api
-from gmm_em._sources import memory, tables
+from gmm_em._backends import array_api
+from gmm_em._data import in_memory, summary, tables
+from gmm_em._runtime.arrays import as_float64, to_host
 
 
 @pytest.fixture(params=[*devices.ON_A_DEVICE, devices.torch_cpu], ids=lambda place: place.__name__)
@@ -119,7 +118,7 @@ def test_an_array_with_no_mt_and_no_assignment(X, monkeypatch):
     """As in CuPy 13 and in JAX."""
     rows = devices.strict(X)
     monkeypatch.setattr(array_api, "_CHUNK_CELLS", 500)
-    monkeypatch.setattr(memory, "_DEVICE_CELLS", 1000)
+    monkeypatch.setattr(in_memory, "_DEVICE_CELLS", 1000)
     for name in "mT", "__setitem__":
         monkeypatch.delattr(type(rows), name)
     for kind in CLASSIC:
@@ -129,7 +128,7 @@ def test_an_array_with_no_mt_and_no_assignment(X, monkeypatch):
 
 def test_a_constant_column_is_measured_a_chunk_at_a_time(place, X, monkeypatch):
     sizes = []
-    monkeypatch.setattr(survey, "_CHUNK_CELLS", 100)
-    monkeypatch.setattr(survey, "as_float64", lambda a: sizes.append(a.shape[0]) or as_float64(a))
+    monkeypatch.setattr(summary, "_CHUNK_CELLS", 100)
+    monkeypatch.setattr(summary, "as_float64", lambda a: sizes.append(a.shape[0]) or as_float64(a))
     EMGaussianMixture().fit(place(np.column_stack([X, np.ones(400)]).astype(np.float32)))
     assert max(sizes) == 25

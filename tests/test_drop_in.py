@@ -11,8 +11,8 @@ from sklearn.mixture import GaussianMixture
 from support import CLASSIC, PARAMETERS, assert_close, assert_same_model, blobs
 
 from gmm_em import EMGaussianMixture, Mixture
-from gmm_em._fitting.starts import NAMED_STARTS
-from gmm_em._records import FitError
+from gmm_em._backends.records import FitError
+from gmm_em._starts.named import NAMED_STARTS
 
 SINGLE_ROWS = ("k-means++", "random_from_data")
 pytestmark = pytest.mark.parametrize("kind", CLASSIC)

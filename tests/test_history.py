@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from support import CLASSIC, MODELS, assert_close, assert_recovers, blobs, matrices
 
 from gmm_em import EMGaussianMixture
-from gmm_em._fitting.covariance_models import Full
+from gmm_em._models.covariance_models import Full
 
 
 def fit(X, k, kind="full", **options):

@@ -19,12 +19,13 @@ from support import (
     with_gaps,
 )
 
-from gmm_em import EMGaussianMixture, _threads
+from gmm_em import EMGaussianMixture
+from gmm_em._runtime import threads
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i2", ">f8"])
 def test_a_memory_map_is_read_in_place(dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
     X = np.tile((blobs(20_000, 16)[0] * 100).astype(dtype), (50, 1))
     np.save(tmp_path / "rows.npy", X)
     expected = EMGaussianMixture(3, random_state=0).fit(X)

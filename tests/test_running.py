@@ -22,8 +22,10 @@ from support import CLASSIC, assert_same_model, blobs, from_fixed_start
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gmm_em
-from gmm_em import EMGaussianMixture, _kernels, _passes, _threads
-from gmm_em._fitting.sample import k_means
+from gmm_em import EMGaussianMixture
+from gmm_em._backends import compiled, passes
+from gmm_em._runtime import threads
+from gmm_em._starts.partitions import k_means
 
 FIT_AND_PRINT = """
 from sklearn.datasets import load_iris
@@ -49,32 +51,32 @@ def test_results_are_bit_identical_for_any_thread_count(kind, monkeypatch):
 
     with threadpool_limits(1):
         expected = run()
-    monkeypatch.setattr(_threads, "thread_count", lambda: 5)
+    monkeypatch.setattr(threads, "thread_count", lambda: 5)
     found = run()
     assert_same_model(found[0], expected[0], 0)
     np.testing.assert_equal(found[1:], expected[1:])
 
 
 def test_the_pass_runs_on_the_threads_that_are_allowed(monkeypatch):
-    X, seen, statistics = blobs(400_000)[0], set(), _passes.statistics
+    X, seen, statistics = blobs(400_000)[0], set(), passes.block_statistics
 
     def spy(*arguments):
         seen.add(threading.current_thread())
         return statistics(*arguments)
 
-    monkeypatch.setattr(_passes, "statistics", spy)
+    monkeypatch.setattr(passes, "block_statistics", spy)
     for user_api in None, "blas", "openmp":
         with threadpool_limits(1, user_api):
             from_fixed_start("full", max_iter=1).fit(X)
     assert seen == {threading.main_thread()}
-    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
     from_fixed_start("full", max_iter=1).fit(X)
     assert len(seen) == 2
     assert not any(thread.is_alive() for thread in seen - {threading.main_thread()})
 
 
 def test_results_are_added_in_order_and_few_are_held(monkeypatch):
-    monkeypatch.setattr(_threads, "thread_count", lambda: 3)
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
     begun, begun_by_then = [], []
 
     def slow_at_first(item):
@@ -84,13 +86,13 @@ def test_results_are_added_in_order_and_few_are_held(monkeypatch):
             begun_by_then.extend(begun)
         return [item]
 
-    assert _threads.ordered_reduce(slow_at_first, range(100)) == list(range(100))
+    assert threads.ordered_reduce(slow_at_first, range(100)) == list(range(100))
     assert len(begun_by_then) <= 9
 
 
 @pytest.mark.parametrize("failing", range(4))
 def test_a_failure_on_any_thread_stops_the_rest(failing, monkeypatch):
-    monkeypatch.setattr(_threads, "thread_count", lambda: 3)
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
     begun = []
 
     def fail_once(item):
@@ -99,12 +101,12 @@ def test_a_failure_on_any_thread_stops_the_rest(failing, monkeypatch):
         return 1 / (item - failing)
 
     with pytest.raises(ZeroDivisionError):
-        _threads.ordered_reduce(fail_once, range(100))
+        threads.ordered_reduce(fail_once, range(100))
     assert len(begun) < 20
 
 
 def test_a_context_copied_during_a_fit_can_be_used_after_it(monkeypatch):
-    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
     X, contexts = blobs(200_000)[0], []
 
     def batches():
@@ -116,15 +118,15 @@ def test_a_context_copied_during_a_fit_can_be_used_after_it(monkeypatch):
 
 
 def test_holding_blas_to_one_thread_does_not_hold_ours():
-    expected = _threads.thread_count()
-    with _threads.serial_blas():
-        assert _threads.thread_count() == expected
-    with threadpool_limits(1), _threads.serial_blas():
-        assert _threads.thread_count() == 1
+    expected = threads.thread_count()
+    with threads.serial_blas():
+        assert threads.thread_count() == expected
+    with threadpool_limits(1), threads.serial_blas():
+        assert threads.thread_count() == 1
 
 
 def test_workers_do_not_oversubscribe():
-    counts = Parallel(n_jobs=-1)(delayed(_threads.thread_count)() for _ in range(4))
+    counts = Parallel(n_jobs=-1)(delayed(threads.thread_count)() for _ in range(4))
     assert set(counts) == {1}
 
 
@@ -132,7 +134,7 @@ def test_import_is_light_and_omp_num_threads_is_obeyed():
     code = """
 import sys, gmm_em
 print([name for name in ("numba", "torch", "cupy", "dask", "matplotlib") if name in sys.modules])
-print(gmm_em._threads.thread_count())
+print(gmm_em._runtime.threads.thread_count())
 """
     assert run_python(code, OMP_NUM_THREADS="1").split() == ["[]", "1"]
 
@@ -164,7 +166,7 @@ def test_a_fit_after_a_fork():
 
 
 def test_an_interrupt_ends_the_pass_and_keeps_the_model(monkeypatch):
-    X, calls, statistics = blobs(2_000_000, 2)[0], [], _passes.statistics
+    X, calls, statistics = blobs(2_000_000, 2)[0], [], passes.block_statistics
     model = from_fixed_start("full", d=2).fit(X[:100])
     means = model.means_.copy()
 
@@ -174,8 +176,8 @@ def test_an_interrupt_ends_the_pass_and_keeps_the_model(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return statistics(factors, centres, cutoff, block)
 
-    monkeypatch.setattr(_passes, "statistics", interrupting)
-    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    monkeypatch.setattr(passes, "block_statistics", interrupting)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)
     assert sum(calls) < len(X) / 2
@@ -186,7 +188,7 @@ def test_an_install_where_nothing_can_be_written(tmp_path):
     # Files stand where the cache folders would go, which stops even root.
     package = tmp_path / "gmm_em"
     shutil.copytree(Path(gmm_em.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
-    (blocked := package / "_kernels" / "__pycache__").touch()
+    (blocked := package / "_backends" / "compiled" / "__pycache__").touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     code = f"kind = 'diag'\n{FIT_AND_PRINT}import gmm_em; print(gmm_em.__file__)"
     score, path = run_python(code, cwd=tmp_path, **nowhere).splitlines()
@@ -197,7 +199,7 @@ def test_an_install_where_nothing_can_be_written(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
 def test_memory_beyond_the_output_does_not_grow_with_the_rows(dtype, monkeypatch):
-    monkeypatch.setattr(_threads, "thread_count", lambda: 2)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
     X = np.tile((blobs(50_000, 8)[0] * 100).astype(dtype), (30, 1))
     model = EMGaussianMixture(3, random_state=0).fit(X[:50_000])
     for call in model.fit, model.predict, model.score_samples, model.bic:
@@ -211,7 +213,7 @@ def test_memory_beyond_the_output_does_not_grow_with_the_rows(dtype, monkeypatch
 def test_a_fit_leaves_threadpoolctl_working_in_other_threads():
     def limited():
         with threadpool_limits(1, "blas"):
-            return _threads.thread_count()
+            return threads.thread_count()
 
     fit_with_kmeans(0)
     with ThreadPoolExecutor(1) as pool:
@@ -220,9 +222,9 @@ def test_a_fit_leaves_threadpoolctl_working_in_other_threads():
 
 # One small kernel shows what happens to them all, and compiles in a moment.
 ONE_KERNEL = """
-import numpy as np, gmm_em._kernels as kernels
-kernel = kernels.is_lower_triangular
-print(kernel(np.ones((1, 2, 2))), len(kernel.stats.cache_hits))
+import numpy as np, gmm_em._backends.compiled as kernels
+kernel = kernels.matrices.is_lower_triangular
+print(kernel(np.ones((1, 2, 2))), len(kernel.dispatcher.stats.cache_hits))
 """
 
 
@@ -269,9 +271,9 @@ def test_what_cannot_fit_in_memory_is_refused(X):
 def test_k_means_resumes_where_it_paused():
     rng = np.random.default_rng(0)
     points, weights = rng.normal(size=(20_000, 2)), np.ones(20_000)
-    centres, calls, kernel = rng.normal(size=(1500, 2)), [], _kernels.k_means
+    centres, calls, kernel = rng.normal(size=(1500, 2)), [], compiled.clustering.k_means
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_kernels, "k_means", lambda *a: calls.append(1) or kernel(*a))
+        patch.setattr(compiled.clustering, "k_means", lambda *a: calls.append(1) or kernel(*a))
         owners = k_means(points, weights, centres, np.empty((0, 4)), 1)
     assert len(calls) > 1
     np.testing.assert_array_equal(owners, pairwise_distances_argmin(points, centres))
@@ -285,5 +287,5 @@ def test_an_interrupt_does_not_wait_for_a_native_call():
         lock.acquire(timeout=60)
 
     with pytest.raises(KeyboardInterrupt):
-        _threads.interruptibly(stuck, nanoseconds=1e12)
+        threads.interruptibly(stuck, nanoseconds=1e12)
     lock.release()

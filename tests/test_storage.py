@@ -15,7 +15,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.mixture import GaussianMixture
 from support import CLASSIC, MODELS, assert_close, assert_same_model, random_mixture
 
-from gmm_em import EMGaussianMixture, _storage
+from gmm_em import EMGaussianMixture
+from gmm_em._estimators import storage
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_damaged_and_foreign_files(X, path):
 def test_a_newer_format(X, path, monkeypatch):
     model = EMGaussianMixture().fit(X)
     with monkeypatch.context() as patch:
-        patch.setattr(_storage, "FORMAT_VERSION", 99)
+        patch.setattr(storage, "FORMAT_VERSION", 99)
         model.save(path)
         pickled = pickle.dumps(model)
     with np.load(path) as arrays:
@@ -90,7 +91,7 @@ def test_a_newer_format(X, path, monkeypatch):
             load()
 
 
-@pytest.mark.parametrize("version", range(1, _storage.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
 def test_every_released_format_opens_whole(version):
     folder, table = (
         Path(__file__).parent / "data" / f"format_{version}",

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.datasets import load_iris
 
 from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
-from gmm_em._storage import FORMAT_VERSION
+from gmm_em._estimators.storage import FORMAT_VERSION
 
 folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
 folder.mkdir()

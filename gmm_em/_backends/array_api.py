@@ -1,0 +1,162 @@
+"""The pass for rows on a device, in array-API calls. It is the compiled pass's twin.
+
+Rows are widened to float64 a chunk at a time. Sums stay on the device until the block is
+done, so that the host waits for the device once.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gmm_em._backends.records import (
+    BEST,
+    CERTAINTY,
+    MOST_MAGNIFIED,
+    PROBABILITIES,
+    SCORES,
+    Densities,
+)
+from gmm_em._backends.statistics import Statistics
+from gmm_em._data.blocks import Block
+from gmm_em._runtime.arrays import Array, as_float64, namespace, to_device, to_host
+
+_CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
+
+
+def transposed(array: Array) -> Array:
+    return namespace(array).matrix_transpose(array)  # CuPy has .mT only from version 14.
+
+
+class _Model:
+    """Densities on the device.
+
+    If all means lie close to one origin, diagonal and shared distances expand into matrix
+    products about it. Otherwise each component is centred on its own mean.
+    """
+
+    def __init__(self, densities: Densities, like: Array) -> None:
+        self.xp = namespace(like)
+        self.is_diagonal = not densities.is_dense
+        origin = densities.origin
+        shifts, precision_factors = densities.means - origin, densities.precision_factors
+        if self.is_diagonal:
+            precision_factors = np.broadcast_to(precision_factors, shifts.shape)
+        white = shifts * precision_factors if self.is_diagonal else shifts @ precision_factors[0].T
+        lengths = np.square(white).sum(axis=1)
+        self.is_compact = (
+            self.is_diagonal or densities.is_shared
+        ) and lengths.max() < MOST_MAGNIFIED
+        slopes = -2 * (white * precision_factors if self.is_diagonal else white)
+        self.offsets, self.means, self.precision_factors, self.origin, self.slopes, self.lengths = (
+            to_device(values, like)
+            for values in (*densities[:2], precision_factors, origin, slopes, lengths)
+        )
+        self.components = to_device(np.arange(len(shifts)), like)
+
+    def chunks(self, block: Block, per_component: bool) -> Iterator[Block]:
+        n_components, d = self.means.shape
+        height = max(1, _CHUNK_CELLS // (n_components * d if per_component else n_components + d))
+        return (chunk._replace(rows=as_float64(chunk.rows)) for chunk in block.chunks(height))
+
+    def deviances(self, chunk: Block) -> Array:
+        xp = self.xp
+        if not self.is_compact:
+            white = chunk.rows - self.means[:, None, :]
+            if self.is_diagonal:
+                white *= self.precision_factors[:, None, :]
+            else:
+                white = white @ transposed(self.precision_factors)
+            distances = transposed(xp.sum(white * white, axis=2))
+        elif self.is_diagonal:
+            centred = chunk.rows - self.origin
+            distances = (centred * centred) @ transposed(self.precision_factors**2)
+            distances += centred @ transposed(self.slopes) + self.lengths
+        else:
+            white = (chunk.rows - self.origin) @ transposed(self.precision_factors[0, ...])
+            distances = xp.sum(white * white, axis=1, keepdims=True) + white @ transposed(
+                self.slopes
+            )
+            distances += self.lengths
+        if chunk.labels is None:
+            return distances
+        known = chunk.labels[:, None]
+        return xp.where((known < 0) | (known == self.components), distances, math.inf)
+
+    def posterior(self, deviances: Array) -> tuple[Array, Array]:
+        """Responsibilities (n, K) and log-densities (n, 1)."""
+        xp = self.xp
+        log_joint = self.offsets - 0.5 * deviances
+        peak = xp.max(log_joint, axis=1, keepdims=True)
+        responsibilities = xp.exp(log_joint - peak)
+        density = xp.sum(responsibilities, axis=1, keepdims=True)
+        responsibilities /= density
+        return responsibilities, peak + xp.log(density)
+
+
+@np.errstate(all="ignore")
+def statistics(block: Block, densities: Densities, centres: Array, cutoff: float) -> Statistics:
+    model = _Model(densities, block.rows)
+    xp, (n_components, d) = model.xp, densities.means.shape
+    is_pooled = len(centres) < n_components and (model.is_diagonal or densities.is_shared)
+    device_centres = to_device(centres, block.rows)
+
+    totals = 0.0
+    for chunk in model.chunks(block, per_component=not (is_pooled and model.is_compact)):
+        responsibilities, scores = model.posterior(model.deviances(chunk))
+        responsibilities = xp.where(responsibilities > math.exp(cutoff), responsibilities, 0.0)
+        if chunk.weights is not None:
+            responsibilities, scores = (
+                responsibilities * chunk.weights[:, None],
+                scores * chunk.weights[:, None],
+            )
+        if is_pooled:
+            centred = chunk.rows - device_centres
+            sums = transposed(responsibilities) @ centred
+            if model.is_diagonal:
+                squares = transposed(responsibilities) @ (centred * centred)
+            else:
+                squares = (
+                    transposed(centred * xp.sum(responsibilities, axis=1, keepdims=True)) @ centred
+                )
+        else:
+            centred = chunk.rows - device_centres[:, None, :]
+            weighted = centred * transposed(responsibilities)[:, :, None]
+            sums = xp.sum(weighted, axis=1)
+            if model.is_diagonal:
+                squares = xp.sum(weighted * centred, axis=1)
+            else:
+                squares = transposed(weighted) @ centred
+                squares = xp.sum(squares, axis=0) if densities.is_shared else squares
+        sums = xp.concat([sums, xp.sum(responsibilities, axis=0)[:, None]], axis=1)
+        totals += xp.concat([xp.reshape(part, (-1,)) for part in (sums, squares, xp.sum(scores))])
+
+    sums, squares, (log_likelihood,) = np.split(to_host(totals), [n_components * (d + 1), -1])
+    squares = squares.reshape(*densities.precision_factors.shape[:-1], d)
+    if not model.is_diagonal:
+        squares = (squares + squares.mT) / 2
+    return Statistics(centres, sums.reshape(-1, d + 1), squares, float(log_likelihood))
+
+
+@np.errstate(all="ignore")
+def evaluate(
+    block: Block, densities: Densities, centres: Array, wanted: int
+) -> tuple[Array, float]:
+    """A line of output for each row, and the rows' log-likelihood."""
+    model = _Model(densities, block.rows)
+    xp = model.xp
+    outputs, log_likelihood = [], 0.0
+    for chunk in model.chunks(block, per_component=not model.is_compact):
+        lines = model.deviances(chunk)
+        responsibilities, scores = model.posterior(lines)
+        log_likelihood += xp.sum(scores)
+        if wanted == BEST:
+            lines = as_float64(xp.argmax(responsibilities, axis=1, keepdims=True))
+        elif wanted == CERTAINTY:
+            lines = xp.log(xp.max(responsibilities, axis=1, keepdims=True))
+        elif wanted in (SCORES, PROBABILITIES):
+            lines = scores if wanted == SCORES else responsibilities
+        else:  # An expanded distance of zero may round to less.
+            lines = xp.where(lines < 0, 0.0, lines)
+        outputs.append(lines)
+    return xp.concat(outputs), float(log_likelihood)

@@ -1,0 +1,101 @@
+"""The pass for rows in host memory: it hands a block to the right kernel."""
+
+import math
+
+import numpy as np
+
+from gmm_em._backends import compiled
+from gmm_em._backends.records import (
+    BEST,
+    COMPLETED,
+    DEVIANCES,
+    DISTANCES,
+    N_NUMBERS,
+    NEGLIGIBLE,
+    PROBABILITIES,
+    SCORES,
+    STATISTICS,
+    UNDERFLOW,
+    Densities,
+    stacked,
+)
+from gmm_em._backends.statistics import Statistics
+from gmm_em._data.blocks import Block
+from gmm_em._runtime.arrays import Array
+
+_NO_WEIGHTS = np.empty(0)
+_NO_LABELS = np.empty(0, np.int64)
+_NO_SQUARES = np.empty((0, 0, 0))
+# Screening needs columns to leave out, and enough rows and nanoseconds to pay for trying it.
+_FEWEST_SCREENED_COLUMNS, _FEWEST_SCREENED_ROWS, _SHORTEST_SCREENED = 12, 128, 2e5
+
+
+def statistics(block: Block, densities: Densities, centres: Array, cutoff: float) -> Statistics:
+    n_components, d = densities.means.shape
+    sums = np.zeros((n_components, d + 1))
+    squares = np.zeros((*densities.precision_factors.shape[:-1], d))
+    log_likelihood = _run(block, densities, centres, cutoff, STATISTICS, sums, stacked(squares))
+    return Statistics(centres, sums, squares, log_likelihood)
+
+
+def evaluate(
+    block: Block, densities: Densities, centres: Array, wanted: int
+) -> tuple[Array, float]:
+    """A line of output for each row, and a total that shows if any is far or unusable."""
+    if wanted == COMPLETED:
+        out = np.array(block.rows, np.float64, order="C")
+    else:
+        out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(densities.means)))
+    cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
+    return out, _run(block, densities, centres, cutoff, wanted, out, _NO_SQUARES)
+
+
+def _run(
+    block: Block,
+    densities: Densities,
+    centres: Array,
+    cutoff: float,
+    wanted: int,
+    out: Array,
+    squares: Array,
+) -> float:
+    rows, weights, labels = block[:3]
+    if rows.dtype != np.float64 or not rows.flags.aligned:
+        rows = rows.astype(np.float64)
+    weights = _NO_WEIGHTS if weights is None else weights
+    labels = _NO_LABELS if labels is None else labels
+    fused, model, is_dense = compiled.fused, densities[:3], densities.is_dense
+
+    depth, has_origin = 0, len(centres) < len(densities.means)
+    if wanted == COMPLETED:
+        way = fused.WITH_GAPS
+    elif has_origin and densities.is_shared:
+        way = fused.SHARED
+    elif _may_screen(block, densities, wanted) and (
+        depth := compiled.screening.CHOOSE_DEPTH[is_dense](rows, *model, cutoff)
+    ):
+        way = fused.SCREENED
+    else:
+        way = fused.EXPANDED if has_origin else fused.CENTRED
+    arguments = (rows, weights, labels), model, centres, (cutoff, wanted, out, squares, depth)
+    log_likelihood = way[is_dense](*arguments)
+
+    # A gap spoils the sum, so complete rows need never be searched for one.
+    if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
+        return log_likelihood
+    log_likelihood = fused.WITH_GAPS[is_dense](*arguments)
+    if wanted == SCORES and block.labels is None:
+        out[is_gap.all(axis=1)] = 0  # Exactly, where rounding would leave 1e-16.
+    return log_likelihood
+
+
+def _may_screen(block: Block, densities: Densities, wanted: int) -> bool:
+    n, d = block.rows.shape
+    return (
+        d >= _FEWEST_SCREENED_COLUMNS
+        and n >= _FEWEST_SCREENED_ROWS
+        and n * densities.cost >= _SHORTEST_SCREENED
+        and len(densities.means) > 1
+        and block.labels is None
+        and wanted not in (DISTANCES, DEVIANCES)
+    )

@@ -1,0 +1,58 @@
+"""The fused pass: distances, responsibilities and sums, a cache-sized tile at a time."""
+
+import math
+from functools import partial
+
+from numba import types
+
+from gmm_em._backends.compiled import moments, posterior
+from gmm_em._backends.compiled.compiling import Arrays, Request, by_geometry, reads, writes
+from gmm_em._backends.compiled.ways import centred as way  # Each kernel puts in its own.
+from gmm_em._backends.compiled.ways import expanded, screened, shared, with_gaps
+from gmm_em._backends.records import COMPLETED, STATISTICS
+from gmm_em._runtime.arrays import Array
+
+
+def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
+    """Write what is wanted to the request's ``out``, and return the rows' log-likelihood.
+
+    That is not finite if a row cannot be scored. For STATISTICS, ``out[k]`` gets the sums about
+    ``centres`` and then the count, and ``squares`` gets the lower triangles. Empty weights or
+    labels stand for none.
+    """
+    rows, wanted = block[0], request[1]
+    room, own = way.prepare(rows, model, centres, request)
+    n, height = len(rows), room.height
+    log_likelihood = 0.0
+    for first in range(0, n, height):
+        count = height if first + height < n else n - first
+        way.measure(rows, first, count, model, room, own)
+        gain, density = posterior.infer(
+            block, first, count, model[0], request, room.table, room.per_row, room.counts
+        )
+        log_likelihood += gain
+        if wanted == STATISTICS and not log_likelihood > -math.inf:
+            return log_likelihood  # Most likely a gap, which is for another way.
+        if wanted == STATISTICS or wanted == COMPLETED:
+            way.collect(rows, first, count, density, model, room, own)
+    if wanted == STATISTICS:
+        way.finish(model[2], room.sums, own)
+        moments.write(room.counts, room.sums.first, room.sums.second, request)
+    return log_likelihood
+
+
+def _signature(factors: types.Type) -> tuple[types.Type, ...]:
+    return (
+        types.Tuple([reads(2, layout="A"), reads(1), reads(1, types.int64)]),
+        types.Tuple([reads(1), reads(2), factors]),
+        reads(2),
+        types.Tuple([types.float64, types.intp, writes(2), writes(3), types.intp]),
+    )
+
+
+_kernels = partial(by_geometry, fused_pass, _signature)
+CENTRED = _kernels(way=way)
+EXPANDED = _kernels(way=expanded)
+SCREENED = _kernels(way=screened)
+SHARED = _kernels(way=shared)
+WITH_GAPS = _kernels(way=with_gaps)

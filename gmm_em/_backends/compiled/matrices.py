@@ -1,0 +1,255 @@
+"""Algebra on a stack of covariance-sized matrices.
+
+LAPACK would cost more in calls than a small iteration takes, and on large matrices its
+threads would change the last bits and then spin against the pass's own.
+"""
+
+import math
+
+from numba import types
+
+from gmm_em._backends.compiled.compiling import (
+    allocating_stage,
+    inline_stage,
+    kernel,
+    reads,
+    stage,
+    writes,
+)
+from gmm_em._backends.compiled.vectors import (
+    LANES,
+    Vector,
+    at,
+    load,
+    put,
+    splat,
+    store,
+    which_greater,
+    zeros,
+)
+from gmm_em._backends.records import LOG_ROOT_2PI
+from gmm_em._runtime.arrays import Array
+
+_DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
+
+
+@allocating_stage
+def padded_square(d: int) -> Array:
+    """With an odd number of vectors to a line, a column's cells spread over the cache."""
+    return zeros((d, ((d + LANES - 1) // LANES | 1) * LANES), 0.0)
+
+
+@inline_stage
+def precision_cell(factors: Array, k: int, i: int, j: int) -> float:
+    """Cell (i, j) of W'W, for the lower triangle W = factors[k]."""
+    value = 0.0
+    for line in range(i if i > j else j, factors.shape[1]):
+        value += at(factors, (k, line, i)) * at(factors, (k, line, j))
+    return value
+
+
+@inline_stage
+def combined(upper: Array, i: int, lines: Array, first: int, j: int) -> Vector:
+    """The sum of upper[m, i] * lines[m] for m from ``first`` to i, at column j."""
+    even = odd = splat(0.0)
+    for m in range(first, i - 1, 2):
+        even += load(lines, (m, j)) * at(upper, (m, i))
+        odd += load(lines, (m + 1, j)) * at(upper, (m + 1, i))
+    if (i - first) % 2:
+        even += load(lines, (i - 1, j)) * at(upper, (i - 1, i))
+    return even + odd
+
+
+@stage
+def cholesky(matrices: Array, k: int, less: Array, upper: Array) -> bool:
+    """Find U'U = matrices[k] - diag(less), and tell whether that is positive definite."""
+    d, root = len(upper), 0.0
+    for i in range(d):
+        start = i // LANES * LANES
+        for j in range(start, d):
+            put(upper, (i, j), at(matrices, (k, i, j)))
+        put(upper, (i, i), at(upper, (i, i)) - at(less, (i,)))
+        for j in range(start, d, LANES):
+            store(upper, (i, j), load(upper, (i, j)) - combined(upper, i, upper, 0, j))
+            if j == start:
+                if not 0.0 < at(upper, (i, i)) < math.inf:
+                    return False
+                root = math.sqrt(at(upper, (i, i)))
+            store(upper, (i, j), load(upper, (i, j)) / root)
+    return True
+
+
+@stage
+def invert_transpose(upper: Array, lower: Array, out: Array, k: int) -> None:
+    """Write inv(U') to ``out[k]``, by way of ``lower``, which is zero above its diagonal."""
+    for i in range(len(upper)):
+        for j in range(0, i + 1, LANES):
+            store(lower, (i, j), (0.0 - combined(upper, i, lower, j, j)) / at(upper, (i, i)))
+        put(lower, (i, i), 1.0 / at(upper, (i, i)))
+        for j in range(i + 1):
+            put(out, (k, i, j), at(lower, (i, j)))
+
+
+@kernel(reads(1), types.intp, writes(3), writes(3), writes(1))
+def factor_stack(
+    weights: Array, n_features: int, covariances: Array, factors: Array, offsets: Array
+) -> bool:
+    """Write inv(L) over zeros, where L L' is the covariance, and log(weight * peak density).
+
+    A matrix of one line is a diagonal. Return False if one is not positive definite.
+    """
+    n_lines, d = covariances.shape[1], covariances.shape[2]
+    upper, lower, nothing = padded_square(n_lines), padded_square(n_lines), zeros((d,), 0.0)
+    for k in range(len(covariances)):
+        if n_lines > 1:
+            if not cholesky(covariances, k, nothing, upper):
+                return False
+            invert_transpose(upper, lower, factors, k)
+        total, product = 0.0, 1.0
+        for j in range(d):
+            if n_lines == 1:
+                put(factors, (k, 0, j), 1.0 / math.sqrt(at(covariances, (k, 0, j))))
+            product *= at(factors, (k, j if n_lines > 1 else 0, j))
+            if j == d - 1 or not 1e-100 < product < 1e100:  # Few logarithms, and no overflow.
+                total, product = total + math.log(product), 1.0
+        if not -math.inf < total < math.inf:
+            return False
+        peak = (total / d - LOG_ROOT_2PI) * n_features
+        for sharer in range(k, len(weights) if len(covariances) == 1 else k + 1):
+            put(offsets, (sharer,), math.log(at(weights, (sharer,))) + peak)
+    return True
+
+
+@kernel(writes(3), reads(1), types.float64, writes(1, types.int64))
+def find_below_floor(covariances: Array, floor: Array, relative: float, found: Array) -> int:
+    """List the covariances that are below the floor in some direction, and count them.
+
+    A column with no variance is independent of the rest, so it is just put on the floor.
+    """
+    d = len(floor)
+    upper, less = padded_square(d), zeros((d,), 0.0)
+    count = 0
+    for k in range(len(covariances)):
+        for j in range(d):
+            variance, least = at(covariances, (k, j, j)), at(floor, (j,))
+            put(less, (j,), least if least > relative * variance else relative * variance)
+            if variance == 0.0:
+                put(covariances, (k, j, j), least)
+                put(less, (j,), 0.0)
+        if not cholesky(covariances, k, less, upper):
+            put(found, (count,), k)
+            count += 1
+    return count
+
+
+@kernel(reads(3))
+def is_lower_triangular(transposes: Array) -> bool:
+    """Whether the matrices with these transposes are zero above the diagonal."""
+    nonzero = 0
+    for k in range(len(transposes)):
+        for i in range(transposes.shape[1]):
+            whole = i // LANES * LANES
+            for j in range(0, whole, LANES):
+                values = load(transposes, (k, i, j))
+                nonzero |= which_greater(values, 0.0) | which_greater(0.0, values)
+            for j in range(whole, i):
+                nonzero |= at(transposes, (k, i, j)) != 0.0
+    return nonzero == 0
+
+
+@kernel(reads(2), reads(2), reads(3, layout="A"))
+def magnification(origin: Array, means: Array, factors: Array) -> float:
+    """How many times rounding errors grow if rows are measured from the origin.
+
+    That is a column's mean square about the origin, over its variance given the other columns.
+    In a diagonal model the variance adds only 1 to it, and is left out.
+    """
+    d, is_dense = means.shape[1], factors.shape[1] > 1
+    root, most = zeros((d if is_dense else 0, d), 0.0), 0.0
+    for k in range(len(means)):
+        for i in range(d):
+            shift = at(means, (k, i)) - at(origin, (0, i))
+            square = shift * shift
+            if is_dense:
+                for j in range(i + 1):  # Line i of the covariance's Cholesky factor.
+                    rest = 1.0 if j == i else 0.0
+                    for m in range(j, i):
+                        rest -= at(factors, (k, i, m)) * at(root, (m, j))
+                    put(root, (i, j), rest / at(factors, (k, i, i)))
+                    square += at(root, (i, j)) * at(root, (i, j))
+                precision = precision_cell(factors, k, i, i)
+            else:
+                scale = at(factors, (k, 0, i if factors.shape[2] > 1 else 0))
+                precision = scale * scale
+            if not square * precision < math.inf:
+                return math.inf
+            most = square * precision if square * precision > most else most
+    return most
+
+
+@kernel(reads(2), reads(2), reads(3), types.boolean, reads(1), writes(2), writes(2), writes(3))
+def move_centres(
+    sums: Array,
+    centres: Array,
+    squares: Array,
+    to_means: bool,
+    least: Array,
+    new_centres: Array,
+    new_sums: Array,
+    new_squares: Array,
+) -> bool:
+    """Turn copies of the sums and squares into those about ``new_centres``.
+
+    With ``to_means``, the new centre of each component that has rows is first set to their
+    mean. Return whether enough digits survived for variances that will be at least ``least``.
+    """
+    n_slots, n_lines, d = squares.shape
+    shift, middle = zeros((d,), 0.0), zeros((d,), 0.0)
+    for k in range(len(sums)):
+        count = at(sums, (k, d))
+        c, s = k if len(centres) > 1 else 0, k if n_slots > 1 else 0
+        for j in range(d):
+            if to_means and count > 0.0:
+                put(new_centres, (k, j), at(centres, (c, j)) + at(sums, (k, j)) / count)
+            step = at(new_centres, (k, j)) - at(centres, (c, j))
+            put(shift, (j,), step)
+            put(middle, (j,), at(sums, (k, j)) - 0.5 * count * step)
+            put(new_sums, (k, j), at(sums, (k, j)) - count * step)
+        for i in range(d):
+            shift_i, middle_i = at(shift, (i,)), at(middle, (i,))
+            line = i if n_lines > 1 else 0
+            whole = line // LANES * LANES
+            for j in range(0, whole, LANES):
+                changes = shift_i * load(middle, (j,)) + middle_i * load(shift, (j,))
+                store(new_squares, (s, i, j), load(new_squares, (s, i, j)) - changes)
+            for j in range(i - line + whole, i + 1):
+                change = shift_i * at(middle, (j,)) + middle_i * at(shift, (j,))
+                put(new_squares, (s, line, j), at(new_squares, (s, line, j)) - change)
+    for s in range(n_slots):
+        for i in range(n_lines):
+            for j in range(i):
+                put(new_squares, (s, j, i), at(new_squares, (s, i, j)))
+    return kept_digits(sums, squares, new_squares, least, n_lines > 1 and len(centres) < n_slots)
+
+
+@allocating_stage
+def kept_digits(sums: Array, old: Array, new: Array, least: Array, in_all_directions: bool) -> bool:
+    """Whether the new squares stand clear of the rounding in the old.
+
+    Their diagonals show that, unless a covariance has just turned thin far from a shared origin.
+    """
+    n_slots, n_lines, d = old.shape
+    noise, upper = zeros((d,), 0.0), padded_square(d if in_all_directions else 0)
+    for s in range(n_slots):
+        count = 0.0
+        for k in range(s, s + 1 if n_slots > 1 else len(sums)):
+            count += at(sums, (k, d))
+        for j in range(d):
+            cell = s, j if n_lines > 1 else 0, j
+            harmless = count * at(least, (j if len(least) > 1 else 0,))
+            put(noise, (j,), _DIGITS_TO_SPARE * at(old, cell) - harmless)
+            if at(new, cell) < at(noise, (j,)):
+                return False
+        if in_all_directions and count > 0.0 and not cholesky(new, s, noise, upper):
+            return False
+    return True

@@ -1,0 +1,150 @@
+"""A pass over the rows: the choices made once for it, and what it does to each block.
+
+The compiled pass and the array-API pass do the arithmetic. A row that they cannot score
+shows in the log-likelihood, and only then is the block searched for the cause.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+
+import numpy as np
+
+from gmm_em._backends import array_api, compiled
+from gmm_em._backends.compiled import dispatch
+from gmm_em._backends.records import (
+    BEST,
+    CERTAINTY,
+    COMPLETED,
+    DISTANCES,
+    MOST_MAGNIFIED,
+    N_NUMBERS,
+    NEGLIGIBLE,
+    PROBABILITIES,
+    SCORES,
+    Densities,
+    FitError,
+    stacked,
+)
+from gmm_em._backends.statistics import NO_FLOOR, Statistics
+from gmm_em._data.blocks import Block, check_cells
+from gmm_em._data.sources import Source
+from gmm_em._runtime.arrays import Array, as_float64, namespace, to_device
+
+_FAR = -1e13  # Below this score, rounding starts to swamp the differences between components.
+_REACH = 1e6  # Times a model's extent. From there on, only a row's direction decides its component.
+_SHORTEST_SHORTCUT = 5e4  # Nanoseconds of work that pay for finding a shared origin.
+_MOST_EXPANDED_COLUMNS = 24  # Beyond, a row's products no longer stay in the cache.
+_EXPANDED_COLUMNS_PER_COMPONENT = 4  # Forming them pays only if several components use them.
+_FEWEST_EXPANDED_FOR_SCORES = 8  # With no sums to share them, only many diagonal terms pay.
+_STARVED = 1e-4  # Of the lightest row. Such a component has only faint responsibilities.
+_MOST_ATTEMPTS = 3  # One for each of the two rare cases in `expect`.
+
+
+def expect(source: Source, densities: Densities, least: Array = NO_FLOOR) -> Statistics:
+    """The E-step, fused with the M-step's sums: each component's count, mean and scatter.
+
+    The scatter need be accurate only down to the ``least`` variances that the M-step allows.
+    """
+    centres, cutoff = choose_centres(densities, source.totals.n_rows), NEGLIGIBLE
+    starved = _STARVED * source.totals.least_weight
+    for _ in range(_MOST_ATTEMPTS):
+        summed = source.reduce(
+            partial(block_statistics, densities, centres, cutoff), densities.cost
+        )
+        statistics = summed.centred(densities.means, least)
+        # Two rare cases need the sums again: with the faint responsibilities that are all that a
+        # starved component has, or about centres nearer the means.
+        if cutoff == NEGLIGIBLE and any(0 < n < starved for n in statistics.counts.tolist()):
+            cutoff *= 2
+        elif statistics.is_accurate:
+            break
+        centres = statistics.centres
+    return statistics
+
+
+def choose_centres(densities: Densities, n_rows: float = math.inf) -> Array:
+    """Where to take sums: about each mean, or about one origin if that saves work.
+
+    Components with their own covariances share an origin only if few digits can cancel.
+    """
+    means = densities.means
+    n_components, d = means.shape
+    if densities.is_shared:
+        return densities.origin
+    if n_components == 1 or n_rows * densities.cost < _SHORTEST_SHORTCUT:
+        return means
+    widest = min(_EXPANDED_COLUMNS_PER_COMPONENT * n_components, _MOST_EXPANDED_COLUMNS)
+    if densities.is_dense and d > widest:
+        return means
+    origin, factors = densities.origin, stacked(densities.precision_factors)
+    is_near = compiled.matrices.magnification(origin, means, factors) < MOST_MAGNIFIED
+    return origin if is_near else means
+
+
+def block_statistics(
+    densities: Densities, centres: Array, cutoff: float, block: Block
+) -> Statistics:
+    found = _backend_for(block).statistics(block, densities, centres, cutoff)
+    if math.isfinite(found.log_likelihood):
+        return found
+    counted = block.counted()
+    if counted.rows.shape[0] == 0:
+        return Statistics(centres, np.zeros_like(found.sums), np.zeros_like(found.squares), 0.0)
+    if counted.rows.shape[0] < block.rows.shape[0]:
+        return block_statistics(densities, centres, cutoff, counted)
+    check_cells(block.rows)
+    raise FitError(
+        "Some rows are so far from every component that their squared distances overflow. "
+        "Rescale X or remove those rows."
+    )
+
+
+def evaluator(
+    densities: Densities, wanted: int, n_rows: float = math.inf
+) -> Callable[[Block], Array]:
+    """A function that gives what is ``wanted`` for each row of a block: a number or a line."""
+    is_wide = not densities.is_dense and densities.means.shape[1] >= _FEWEST_EXPANDED_FOR_SCORES
+    may_expand = wanted != DISTANCES and (is_wide or densities.is_shared)  # Zero must be exact.
+    centres = choose_centres(densities, n_rows) if may_expand else densities.means
+    return partial(_evaluate, densities, centres, wanted)
+
+
+def evaluate(densities: Densities, wanted: int, block: Block) -> Array:
+    """The same for a single block."""
+    return evaluator(densities, wanted, block.rows.shape[0])(block)
+
+
+def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -> Array:
+    backend = _backend_for(block)
+    if wanted == COMPLETED and backend is array_api:  # Which takes no gaps.
+        check_cells(block.rows)
+        return block.rows
+    out, log_likelihood = backend.evaluate(block._replace(weights=None), densities, centres, wanted)
+    if not log_likelihood > _FAR:
+        check_cells(block.counted().rows)
+        xp = namespace(out)
+        if wanted in (BEST, CERTAINTY, PROBABILITIES):
+            nearer = block._replace(rows=_drawn_in(block.rows, densities))
+            out, _ = backend.evaluate(nearer, densities, centres, wanted)
+        elif wanted != COMPLETED:
+            out = xp.where(xp.isnan(out), -math.inf if wanted == SCORES else math.inf, out)
+    return out[:, 0] if wanted < N_NUMBERS else out
+
+
+def _backend_for(block: Block) -> ModuleType:
+    return dispatch if isinstance(block.rows, np.ndarray) else array_api
+
+
+def _drawn_in(rows: Array, densities: Densities) -> Array:
+    """Move far rows straight towards the model, to where the same component still wins."""
+    xp, origin = namespace(rows), densities.origin
+    sizes = 1 / np.abs(stacked(densities.precision_factors)).max(axis=1).min(axis=0)
+    reach = _REACH * (np.abs(densities.means - origin).max(axis=0) + sizes)
+    origin, reach = to_device(origin, rows), to_device(reach, rows)
+    with np.errstate(all="ignore"):
+        centred = as_float64(rows) - origin
+        shrink = xp.where(xp.isnan(centred), 1.0, reach / xp.abs(centred))
+        shrink = xp.min(shrink, axis=1, keepdims=True)
+        return xp.where(shrink < 1, origin + centred * shrink, as_float64(rows))

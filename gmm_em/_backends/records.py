@@ -1,0 +1,68 @@
+"""What a pass is given and what it can be asked for."""
+
+import math
+from typing import NamedTuple
+
+from gmm_em._runtime.arrays import Array
+
+# A number for each row,
+SCORES = 0  # the log-density
+BEST = 1  # the most probable component
+CERTAINTY = 2  # the logarithm of its probability
+N_NUMBERS = 3
+# a line for each row,
+PROBABILITIES = 3
+DISTANCES = 4  # squared Mahalanobis distances
+DEVIANCES = 5  # those, corrected for gaps and labels: log(weight * density) = offset - this / 2
+COMPLETED = 6  # the row with its gaps filled
+# or the sums for the M-step.
+STATISTICS = 7
+
+# A pass drops responsibilities whose logarithm is below a cutoff.
+NEGLIGIBLE = -36.0  # Lost in any sum that holds a whole row.
+UNDERFLOW = -707.0
+
+#: The limit for a shared origin. Rounding errors this many times larger leave twelve digits.
+MOST_MAGNIFIED = 1e4
+LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class FitError(ValueError):
+    """This start cannot be carried on, though another might be."""
+
+
+class Densities(NamedTuple):
+    """All that a pass sees of a model: each component's weight times its density.
+
+    Precision factors turn a centred row into a standard normal one. Dense ones, (K, d, d) or
+    shared (1, d, d), are lower triangles; diagonal ones, (K, d) or (K, 1), are reciprocal
+    standard deviations.
+    """
+
+    offsets: Array  # (K,): log(weight * density) at each component's own mean
+    means: Array  # (K, d)
+    precision_factors: Array
+
+    @property
+    def is_dense(self) -> bool:
+        return self.precision_factors.ndim == 3
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.precision_factors) < len(self.means)
+
+    @property
+    def origin(self) -> Array:
+        """The mean, (1, d), of the component with the highest peak, which most needs its digits."""
+        return self.means[self.offsets.argmax(), None]
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that one core spends on a row, as fitted to timings."""
+        n_components, d = self.means.shape
+        return 2 * d + n_components * (2.5 + d / 4) + self.precision_factors.size / 16
+
+
+def stacked(squares: Array) -> Array:
+    """A view with three axes, as kernels take it: diagonals become matrices of one line."""
+    return squares if squares.ndim == 3 else squares[:, None]

@@ -1,0 +1,72 @@
+"""The sufficient statistics: all that an M-step needs to know of the rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gmm_em._backends import compiled
+from gmm_em._backends.records import stacked
+from gmm_em._runtime.arrays import Array
+
+NO_FLOOR = np.zeros(1)
+
+
+@dataclass(slots=True)
+class Statistics:
+    """Responsibility-weighted sums over rows, taken about centres near the means.
+
+    Centring keeps the digits of offset data. Statistics about the same centres merge by
+    addition, which is all that threads, batches and partitions need. Until they are centred,
+    only the lower triangles of dense squares count.
+    """
+
+    centres: Array  # (K, d), or (1, d) for all
+    sums: Array  # (K, d + 1): the sum of r (x - centre), and last the sum of r
+    squares: Array  # (K, d, d), pooled (1, d, d), or diagonals (K, d)
+    log_likelihood: float
+    is_accurate: bool = True  # False if moving the centres cancelled too many digits
+
+    @classmethod
+    def at_means(cls, counts: Array, means: Array, scatter: Array) -> Self:
+        """Those of rows with these counts, means and scatter."""
+        sums = np.zeros((len(means), means.shape[1] + 1))
+        sums[:, -1] = counts
+        return cls(means, sums, scatter, 0.0)
+
+    @property
+    def counts(self) -> Array:
+        return self.sums[:, -1]
+
+    def __add__(self, other: Self) -> "Statistics":
+        same = other if other.centres is self.centres else other.about(self.centres)
+        return Statistics(
+            self.centres,
+            self.sums + same.sums,
+            self.squares + same.squares,
+            self.log_likelihood + same.log_likelihood,
+        )
+
+    def __mul__(self, scale: float) -> "Statistics":
+        return Statistics(
+            self.centres, self.sums * scale, self.squares * scale, self.log_likelihood * scale
+        )
+
+    def about(self, centres: Array) -> "Statistics":
+        """The same rows, summed about other centres."""
+        return self if np.array_equal(centres, self.centres) else self._moved(centres, False)
+
+    def centred(self, if_empty: Array, least: Array = NO_FLOOR) -> "Statistics":
+        """About the means, so that ``squares`` is the scatter.
+
+        Digits lost far below the ``least`` variances, (d,) or (1,), do not count as lost.
+        """
+        return self._moved(if_empty, True, least)
+
+    def _moved(self, centres: Array, to_means: bool, least: Array = NO_FLOOR) -> "Statistics":
+        centres, sums, squares = centres.copy(), self.sums.copy(), self.squares.copy()
+        is_accurate = compiled.matrices.move_centres(
+            self.sums, self.centres, stacked(self.squares), to_means, least, centres, sums,
+            stacked(squares),
+        )  # fmt: skip
+        return Statistics(centres, sums, squares, self.log_likelihood, is_accurate)

@@ -1,0 +1,155 @@
+"""What every source of rows offers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from gmm_em._data.blocks import Block, joined
+from gmm_em._data.columns import UNKNOWN, Columns
+from gmm_em._data.fingerprint import Fingerprint, Fingerprinted
+from gmm_em._runtime.arrays import Array, Value, as_float64, namespace, to_device, to_host
+
+Favour = Callable[[Block], Array]
+
+_DRAW_COST = 5  # Nanoseconds a row.
+NO_WEIGHT = "sample_weight must contain at least one non-zero weight."
+
+
+@dataclass
+class RowTotals:
+    """What can be said of the rows of positive weight without reading their cells."""
+
+    n_rows: int
+    weight: float
+    least_weight: float
+    has_whole_weights: bool
+    n_labelled: int
+    last_label: int
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        xp, weights, labels = namespace(block.rows), block.weights, block.labels
+        n = block.rows.shape[0]
+        return cls(
+            n if weights is None else int(xp.count_nonzero(weights)),
+            float(n if weights is None else xp.sum(weights)),
+            1.0 if weights is None else float(xp.min(xp.where(weights > 0, weights, np.inf))),
+            weights is None or bool(xp.all(weights == xp.round(weights))),
+            0 if labels is None else int(xp.count_nonzero(labels >= 0)),
+            -1 if labels is None else int(xp.max(labels)),
+        )
+
+    def __add__(self, other: Self) -> "RowTotals":
+        return RowTotals(
+            self.n_rows + other.n_rows,
+            self.weight + other.weight,
+            min(self.least_weight, other.least_weight),
+            self.has_whole_weights and other.has_whole_weights,
+            self.n_labelled + other.n_labelled,
+            max(self.last_label, other.last_label),
+        )
+
+    @property
+    def row_weight(self) -> float:
+        """The weight of one row: whole weights are counts, others are rescaled to mean 1."""
+        return 1.0 if self.has_whole_weights else self.weight / self.n_rows
+
+
+class Source(ABC):
+    """Validated rows, wherever they live, on which any function of a block can be run.
+
+    ``cost`` is the function's rough time per row in nanoseconds. With the shape of the data
+    it alone decides the blocks, so results do not depend on the number of threads.
+    """
+
+    n_features: int
+    dtype: type[np.floating]
+    columns: Columns = UNKNOWN
+    header: Any = None  # Something from which scikit-learn can read the columns' names.
+    host_block: Block | None = None  # All the rows, if they are one array in host memory.
+
+    @abstractmethod
+    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+        """The sum, in a fixed order, of the function's results on all non-empty blocks."""
+
+    def map(
+        self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
+    ) -> Array:
+        """The function's results, each row's of shape ``line``, in one array like the rows'."""
+        raise NotImplementedError
+
+    def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
+        """A table of the kind that was opened, with the function's cells in its gaps."""
+        raise NotImplementedError
+
+    @property
+    def n_rows_at_hand(self) -> float:
+        """The number of rows if they are in host memory; else there may be any number."""
+        return math.inf if self.host_block is None else len(self.host_block.rows)
+
+    def check_columns(self, d: int, expected: Columns, owner: str = "the mixture") -> None:
+        expected.check_names(self.columns)
+        if self.n_features != d:
+            raise ValueError(
+                f"X has {self.n_features} features, but {owner} is expecting {d} features as input."
+            )
+
+    @cached_property
+    def totals(self) -> RowTotals:
+        return self.reduce(RowTotals.of, cost=0)
+
+    def subsample(self, size: int, favour: Favour | None = None) -> Block:
+        """About ``size`` rows on the host, weighted to stand for all; or all, if no more.
+
+        A row's fate depends on its position alone, however the rows are cut into blocks.
+        ``favour`` gives rows a further chance of being drawn.
+        """
+        cost = _DRAW_COST + (self.n_features if favour else 0)
+        return joined(self.reduce(partial(_subsample, self.totals, size, favour), cost))
+
+
+class RereadSource(Source):
+    """Rows that are read or computed afresh for each pass, and so might change."""
+
+    advice: str
+    _fingerprint: Fingerprint | None = None
+
+    @abstractmethod
+    def _read(self, function: Callable[[Block], Value], cost: float) -> Value | None:
+        """As `reduce`, or None if there are no rows."""
+
+    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+        first = self._fingerprint
+        found = self._read(partial(Fingerprinted.of, function, not first), cost + self.n_features)
+        if first:
+            first.check(found.fingerprint if found else None, self.dtype, self.advice)
+        if found is None:
+            raise ValueError("There are no rows.")
+        self._fingerprint = first or found.fingerprint
+        return found.result
+
+
+def _subsample(totals: RowTotals, size: int, favour: Favour | None, block: Block) -> list[Block]:
+    xp, n = namespace(block.rows), block.rows.shape[0]
+    if totals.n_rows <= size:
+        return [block.counted().on_host()]
+    chance = size / totals.n_rows
+    if block.weights is not None:  # Heavy rows are likelier, and so stand for fewer.
+        chance = xp.clip(block.weights * (size / totals.weight), min=chance, max=1.0)
+        chance = xp.where(block.weights > 0, chance, 0.0)
+    if block.labels is not None:  # Known rows may be few, and all the more precious.
+        chance = chance + as_float64(block.labels >= 0) * (size / max(totals.n_labelled, 1))
+        chance = xp.clip(chance, max=1.0)
+    if favour:
+        chance = xp.clip(chance + favour(block), max=1.0)
+    draws = np.random.Generator(np.random.PCG64(0).advance(block.start)).random(n)
+    is_kept = to_device(draws, block.rows) < chance
+    kept = block.take(is_kept).on_host()
+    weights = np.ones(len(kept.rows)) if kept.weights is None else kept.weights
+    chance = chance if isinstance(chance, float) else to_host(chance[is_kept])
+    return [kept._replace(weights=weights / chance).counted()]

@@ -1,0 +1,63 @@
+"""From numbers back to the kind of table that the user holds."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gmm_em._data.columns import NUMBER, as_times, read_column
+from gmm_em._data.tables import Table, as_array, as_frame
+from gmm_em._runtime.arrays import Array, in_library_of
+
+
+def with_gaps_filled(
+    original: Any, table: Table, completed: Array, rewritten: Iterable[int] | None = None
+) -> Any:
+    """A copy of the original, which was read as ``table``, with ``completed`` in its gaps.
+
+    In a DataFrame only the ``rewritten`` columns may change dtype; by default, those with gaps.
+    """
+    is_gap, units = np.isnan(table.block.rows), table.columns.units
+    assert units is not None
+    if (frame := as_frame(original)) is not None:
+        positions = np.flatnonzero(is_gap.any(axis=0)) if rewritten is None else rewritten
+        columns = [
+            _filled(frame[:, int(j)], is_gap[:, j], completed[:, j], units[j]) for j in positions
+        ]
+        native = frame.clone().with_columns(columns).to_native()
+        return native if type(native) is type(original) else _as_arrow_batch(native)
+
+    cells = as_array(original)
+    keeps_dtype = cells.dtype.kind in "fOmM" or not is_gap.any()
+    filled = np.array(cells if keeps_dtype else completed)
+    for j in np.flatnonzero(is_gap.any(axis=0)):
+        values = _like(cells[:, j], completed[is_gap[:, j], j], units[j])
+        filled[is_gap[:, j], j] = list(values) if filled.dtype == object else values
+    if isinstance(original, Sequence):
+        return tuple(filled.tolist()) if isinstance(original, tuple) else filled.tolist()
+    if np.ma.isMaskedArray(original):
+        return np.ma.array(filled, mask=False)
+    return in_library_of(original, filled)
+
+
+def _filled(column: Any, is_gap: Array, completed: Array, unit: str) -> Any:
+    def series(values: Array) -> Any:
+        return nw.new_series("", values, backend=column.implementation).alias(column.name)
+
+    dtype, fills = column.dtype, series(_like(column, completed, unit))
+    if not (dtype.is_float() or dtype.is_temporal()):
+        return fills
+    if getattr(dtype, "time_zone", None):
+        fills = fills.dt.replace_time_zone("UTC").dt.convert_time_zone(dtype.time_zone)
+    return column.scatter(np.flatnonzero(is_gap), fills.cast(dtype).filter(series(is_gap)))
+
+
+def _like(column: Any, numbers: Array, unit: str) -> Array:
+    """The numbers as times in the column's own unit, if it holds times."""
+    own = NUMBER if unit == NUMBER else read_column(column, "X")[1]
+    return numbers.astype(np.float64) if own == NUMBER else as_times(numbers, unit, own)
+
+
+def _as_arrow_batch(table: Any) -> Any:
+    return table.combine_chunks().to_batches()[0]

@@ -1,0 +1,1 @@
+"""The mixture as a distribution. Nothing here knows how it was fitted."""

@@ -1,0 +1,240 @@
+"""The four ways in which covariances are held: dense, shared, diagonal or spherical.
+
+Inside they are always a stack: (K, d, d), (1, d, d), (K, d) or (K, 1). Precisions, precision
+factors and, but for a spherical model's (K, d), scatter are stacks of the same shape.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gmm_em._backends import compiled
+from gmm_em._data.tables import as_floats
+from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.threads import serial_blas
+
+_ASYMMETRY = 1e-5  # Of a correlation. It lets through matrices that were once float32.
+_FEW_ROWS = 32  # So few do not pay for copying the factors to read them in order.
+
+
+class Geometry(ABC):
+    name: str  # scikit-learn's
+    is_dense: bool
+    is_shared = False
+
+    @abstractmethod
+    def stack_shape(self, n_components: int, d: int) -> tuple[int, ...]: ...
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return self.stack_shape(n_components, d)
+
+    def from_public(self, values: Any, n_components: int, d: int, name: str) -> Array:
+        values, expected = as_floats(values, name), self.public_shape(n_components, d)
+        if values.shape != expected:
+            raise ValueError(
+                f"The parameter '{name}' should have the shape of {expected}, "
+                f"but got {values.shape}"
+            )
+        return values.reshape(self.stack_shape(n_components, d))
+
+    def to_public(self, stack: Array, n_components: int, d: int) -> Array:
+        return stack.reshape(self.public_shape(n_components, d))
+
+    def convert(self, stack: Array, origin: "Geometry", weights: Array, d: int) -> Array:
+        """The nearest covariances of this geometry to those of another."""
+        nearest = self._nearest(stack, origin, weights, d)
+        return np.array(np.broadcast_to(nearest, self.stack_shape(len(weights), d)), order="C")
+
+    def take(self, stack: Array, components: Any) -> Array:
+        return stack if self.is_shared else stack[components]
+
+    def per_matrix(self, counts: Array) -> Array:
+        """Each component's count, or their sum if they share a matrix, to multiply a stack by."""
+        counts = counts.sum(keepdims=True) if self.is_shared else counts
+        return counts[:, None, None] if self.is_dense else counts[:, None]
+
+    def scatter(self, stack: Array, counts: Array, d: int) -> Array:
+        """That of so many rows with these covariances."""
+        return stack.repeat(d // stack.shape[-1], axis=-1) * self.per_matrix(counts)
+
+    @abstractmethod
+    def _nearest(self, stack: Array, origin: "Geometry", weights: Array, d: int) -> Array: ...
+
+    @abstractmethod
+    def diagonals(self, stack: Array) -> Array:
+        """A writable view of the diagonals of a contiguous stack."""
+
+    @abstractmethod
+    def matrices(self, stack: Array, d: int) -> Array: ...
+
+    @abstractmethod
+    def marginal(self, stack: Array, columns: Array) -> Array: ...
+
+    @abstractmethod
+    def times(self, stack: Array, vectors: Array) -> Array:
+        """Each component's matrix times its vector."""
+
+    @abstractmethod
+    def between(self, outer: Array, inner: Array) -> Array:
+        """The products outer, inner, outer."""
+
+    @abstractmethod
+    def precisions(self, precision_factors: Array) -> Array: ...
+
+    @abstractmethod
+    def symmetric(self, stack: Array) -> Array | None:
+        """The stack made exactly symmetric, or None if it is not nearly so."""
+
+    @abstractmethod
+    def roots(self, covariances: Array) -> Array:
+        """What `colour` takes."""
+
+    @abstractmethod
+    def colour(self, points: Array, root: Array) -> Array:
+        """Give standard normal points one component's covariance."""
+
+    @abstractmethod
+    def cholesky(self, precision_factors: Array) -> Array:
+        """scikit-learn's ``precisions_cholesky_``."""
+
+    @abstractmethod
+    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
+        """The precision factors and their diagonals, from any C with C C' = precision."""
+
+    def __reduce__(self) -> str:
+        return self.name.upper()  # There is one of each.
+
+
+class Dense(Geometry):
+    name, is_dense = "full", True
+
+    def stack_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, d, d
+
+    def _nearest(self, stack: Array, origin: Geometry, weights: Array, d: int) -> Array:
+        return origin.matrices(stack, d)
+
+    def diagonals(self, stack: Array) -> Array:
+        return stack.reshape(len(stack), -1)[:, :: stack.shape[1] + 1]
+
+    def matrices(self, stack: Array, d: int) -> Array:
+        return stack
+
+    def marginal(self, stack: Array, columns: Array) -> Array:
+        return stack.take(columns, axis=1).take(columns, axis=2)
+
+    def times(self, stack: Array, vectors: Array) -> Array:
+        return (stack @ vectors[:, :, None])[:, :, 0]
+
+    def between(self, outer: Array, inner: Array) -> Array:
+        return outer @ inner @ outer
+
+    def precisions(self, precision_factors: Array) -> Array:
+        with serial_blas(precision_factors.shape[1]):
+            return precision_factors.mT @ precision_factors
+
+    def symmetric(self, stack: Array) -> Array | None:
+        sizes = np.sqrt(np.abs(self.diagonals(stack)))
+        is_near = np.abs(stack - stack.mT) <= _ASYMMETRY * sizes[:, :, None] * sizes[:, None]
+        return (stack + stack.mT) / 2 if is_near.all() else None
+
+    def roots(self, covariances: Array) -> Array:
+        try:
+            return np.linalg.cholesky(covariances)
+        except np.linalg.LinAlgError:
+            raise ValueError("The model's covariances_ are not positive definite.") from None
+
+    def colour(self, points: Array, root: Array) -> Array:
+        return points @ root.T
+
+    def cholesky(self, precision_factors: Array) -> Array:
+        return precision_factors.mT
+
+    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
+        cholesky = np.ascontiguousarray(cholesky)
+        factors = cholesky.mT
+        if not compiled.matrices.is_lower_triangular(cholesky):  # A QL factorisation makes it so.
+            factors = np.linalg.qr(factors[:, :, ::-1]).R[:, ::-1, ::-1]
+        if n_rows > _FEW_ROWS:
+            factors = np.ascontiguousarray(factors)
+        return factors, factors.diagonal(0, 1, 2)
+
+
+class Shared(Dense):
+    name, is_shared = "tied", True
+
+    def stack_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return 1, d, d
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return d, d
+
+    def _nearest(self, stack: Array, origin: Geometry, weights: Array, d: int) -> Array:
+        matrices = origin.matrices(stack, d)
+        if len(matrices) == 1:
+            return matrices
+        return np.einsum("k,kij->ij", weights / weights.sum(), matrices)
+
+
+class Diagonal(Geometry):
+    name, is_dense = "diag", False
+
+    def stack_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, d
+
+    def _nearest(self, stack: Array, origin: Geometry, weights: Array, d: int) -> Array:
+        return origin.diagonals(stack)
+
+    def diagonals(self, stack: Array) -> Array:
+        return stack
+
+    def matrices(self, stack: Array, d: int) -> Array:
+        return stack[:, :, None] * np.eye(d)
+
+    def marginal(self, stack: Array, columns: Array) -> Array:
+        return stack.take(columns, axis=1)
+
+    def times(self, stack: Array, vectors: Array) -> Array:
+        return vectors * stack
+
+    def between(self, outer: Array, inner: Array) -> Array:
+        return outer * inner * outer
+
+    def precisions(self, precision_factors: Array) -> Array:
+        return precision_factors**2
+
+    def symmetric(self, stack: Array) -> Array | None:
+        return stack
+
+    def roots(self, covariances: Array) -> Array:
+        return np.sqrt(covariances)
+
+    def colour(self, points: Array, root: Array) -> Array:
+        return points * root
+
+    def cholesky(self, precision_factors: Array) -> Array:
+        return precision_factors
+
+    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
+        return cholesky, cholesky
+
+
+class Spherical(Diagonal):
+    name = "spherical"
+
+    def stack_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, 1
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return (n_components,)
+
+    def _nearest(self, stack: Array, origin: Geometry, weights: Array, d: int) -> Array:
+        return origin.diagonals(stack).mean(axis=1, keepdims=True)
+
+    def marginal(self, stack: Array, columns: Array) -> Array:
+        return stack
+
+
+FULL, TIED, DIAG, SPHERICAL = Dense(), Shared(), Diagonal(), Spherical()
+GEOMETRIES = {geometry.name: geometry for geometry in (FULL, TIED, DIAG, SPHERICAL)}

@@ -1,0 +1,126 @@
+"""A mixture's parameters as the code holds them."""
+
+import math
+import operator
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gmm_em._backends import compiled
+from gmm_em._backends.records import LOG_ROOT_2PI, Densities, FitError, stacked
+from gmm_em._distribution.geometry import Geometry
+from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.threads import LARGE_MATRIX, interruptibly, ordered_reduce
+
+LEAST_WEIGHT = 1e-300  # That of an empty component; its logarithm is finite.
+_THREADED_WORK = 2e6  # In cubes of d: half a millisecond.
+_OVERFLOWING = 1e300
+
+
+class Parameters(NamedTuple):
+    """Float64 arrays, with covariances as a stack, and the densities made from them."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+    geometry: Geometry
+    densities: Densities
+    is_feasible: bool = False  # Known to meet the constraint and the floor, as an M-step's do.
+
+    @classmethod
+    def of(
+        cls,
+        weights: Array,
+        means: Array,
+        covariances: Array,
+        geometry: Geometry,
+        is_feasible: bool = False,
+    ) -> Self:
+        """Factor the covariances. Weights must be positive."""
+        if (found := _factored(weights, means.shape[1], covariances)) is None:
+            raise _factoring_error(covariances)
+        densities = Densities(found[0], means, found[1])
+        return cls(weights, means, covariances, geometry, densities, is_feasible)
+
+    def changed(self, **values: Array) -> "Parameters":
+        """With other weights, means or covariances."""
+        return Parameters.of(*self._replace(**values)[:4])
+
+    def take(self, components: Any) -> "Parameters":
+        """These components, in this order."""
+        geometry, (offsets, means, factors) = self.geometry, self.densities[:3]
+        densities = Densities(
+            offsets[components], means[components], geometry.take(factors, components)
+        )
+        covariances = geometry.take(self.covariances, components)
+        return Parameters(
+            self.weights[components], densities.means, covariances, geometry, densities
+        )
+
+    def converted(self, geometry: Geometry) -> "Parameters":
+        weights, means, covariances, origin = self[:4]
+        covariances = geometry.convert(covariances, origin, weights, means.shape[1])
+        return Parameters.of(weights, means, covariances, geometry)
+
+    @property
+    def precisions(self) -> Array:
+        return self.geometry.precisions(self.densities.precision_factors)
+
+    @property
+    def variances(self) -> Array:
+        """(K, d), or of length one along an axis on which they are shared."""
+        return self.geometry.diagonals(self.covariances)
+
+
+def densities_from_cholesky(
+    weights: Array, means: Array, cholesky: Array, geometry: Geometry, n_rows: float = math.inf
+) -> Densities:
+    """From a stack such as `precisions_cholesky_`, for scoring so many rows."""
+    factors, scales = geometry.from_cholesky(cholesky, n_rows)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_scales = np.log(np.abs(scales)).sum(axis=1) * (means.shape[1] // scales.shape[1])
+        offsets = np.log(weights) + log_scales - means.shape[1] * LOG_ROOT_2PI
+    if not (math.isfinite(offsets.max()) and math.isfinite(means.sum())):
+        raise ValueError(
+            "The model's weights_, means_ or precisions_cholesky_ hold a negative weight, "
+            "NaN or infinity."
+        )
+    return Densities(offsets, means, factors)
+
+
+def is_positive_definite(stack: Array) -> bool:
+    return _factored(np.ones(len(stack)), stack.shape[-1], stack) is not None
+
+
+def standing_alone(stack: Array, geometry: Geometry, d: int) -> Parameters:
+    """Components of weight one at the origin, for the sake of their precisions and offsets."""
+    return Parameters.of(np.ones(len(stack)), np.zeros((len(stack), d)), stack, geometry)
+
+
+def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array] | None:
+    """The offsets and precision factors, or None if a covariance is not positive definite."""
+    factors, offsets = np.zeros(covariances.shape), np.empty(len(weights))
+    given, found, kernel = stacked(covariances), stacked(factors), compiled.matrices.factor_stack
+    work = given.shape[1] * given.size
+    if d < LARGE_MATRIX or work < _THREADED_WORK:
+        is_definite = kernel(weights, d, given, found, offsets)
+    else:
+        parts = [slice(k, k + 1) for k in range(len(given))] if len(given) > 1 else [slice(None)]
+        calls = [partial(kernel, weights[k], d, given[k], found[k], offsets[k]) for k in parts]
+        in_threads = partial(ordered_reduce, operator.call, calls, operator.and_)
+        is_definite = interruptibly(in_threads, nanoseconds=work / 10)
+    return (offsets, factors) if is_definite else None
+
+
+def _factoring_error(covariances: Array) -> FitError:
+    if not np.abs(covariances).max() < _OVERFLOWING:
+        return FitError(
+            "A variance overflows: the values in X are too large, or too few cells are observed "
+            "for this covariance model. Rescale X, or use a simpler model."
+        )
+    return FitError(
+        "Fitting the mixture model failed because some components have ill-defined empirical "
+        "covariance (too few distinct rows, or redundant columns). Use reg_covar='auto', "
+        "increase reg_covar, or decrease the number of components."
+    )

@@ -1,0 +1,1 @@
+"""EM itself, for any model. Start reading at `fit`, and then at `loop`."""

@@ -1,0 +1,35 @@
+"""The EM loop. Every fit, trial start and sweep runs through `iterate`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gmm_em._backends import passes
+from gmm_em._backends.records import FitError
+from gmm_em._data.sources import Source
+from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.acceleration import Accelerator
+from gmm_em._models.protocol import Model, Step
+
+
+def em_step(source: Source, model: Model, parameters: Parameters) -> Step:
+    statistics = passes.expect(source, model.prepare(parameters), model.regulariser.variances)
+    after = model.maximize(statistics, parameters)
+    objective = model.objective(parameters, statistics, after) / source.totals.weight
+    return Step(parameters, statistics, after, objective)
+
+
+def iterate(source: Source, model: Model, start: Parameters, accelerate: bool) -> Iterator[Step]:
+    """Yield a step for each pass over the rows, for as long as the caller wants more."""
+    accelerator = Accelerator(model)
+    step = em_step(source, model, start)
+    while True:
+        yield step
+        if accelerate and (leap := accelerator.leap(step.before, step.after)):
+            with suppress(FitError):
+                landing = em_step(source, model, leap)
+                if landing.objective >= step.objective:
+                    step = landing
+                    continue
+            accelerator.retreat()
+            yield step  # That pass was spent for nothing.
+        step = em_step(source, model, step.after)

@@ -1,0 +1,92 @@
+"""When to stop EM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from gmm_em._backends import passes
+from gmm_em._backends.records import PROBABILITIES, Densities
+from gmm_em._data.blocks import Block
+from gmm_em._data.sources import Source
+from gmm_em._models import coordinates
+from gmm_em._models.protocol import Model, Step
+from gmm_em._runtime.arrays import namespace
+
+#: Given the objective at each pass so far and the last step, whether to stop.
+Rule = Callable[[list[float], Step], bool]
+
+# What tol="auto" means for each ``stop_on``, and for a first comparison of fits.
+AUTO_TOL = {"likelihood": 1e-6, "relative": 1e-8, "responsibilities": 1e-4}
+ROUGH_MARGIN = 1e-3
+_NO_GAIN = 1e-13  # A few units in the last place of a log-likelihood.
+_ONE_STEP = 1e-3  # Of the margin. A gain this small shows convergence by itself.
+_WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
+
+
+class Stopping(NamedTuple):
+    stop_on: str
+    tol: float | None  # None for "auto"
+    max_iter: int
+    accelerate: bool
+    is_rough: bool = False
+
+    def rule(self, source: Source, model: Model, is_warm: bool) -> Rule:
+        tol = AUTO_TOL[self.stop_on] if self.tol is None else self.tol
+        if self.stop_on == "responsibilities":
+            return partial(_responsibilities_settled, source, model, tol)
+        if self.stop_on == "relative":
+            return partial(_small_relative_change, tol)
+        if self.tol is not None:
+            return partial(_small_change, tol)
+        if model.coverage is not None:  # Per row that observes the scarcest column.
+            tol *= model.coverage.min()
+        return NearOptimum(ROUGH_MARGIN if self.is_rough else tol, is_warm)
+
+
+@dataclass
+class NearOptimum:
+    """Stop when little is left to gain, which a small step alone does not show."""
+
+    margin: float
+    is_warm: bool = False  # A warm start may get only one step in which to show it.
+
+    def __call__(self, history: list[float], step: Step) -> bool:
+        tiny = _ONE_STEP * self.margin
+        if len(history) < 2:
+            return self.is_warm and coordinates.least_gain(step.before, step.after) < tiny
+        gain = abs(history[-1] - history[-2])
+        is_slowing = len(history) > 2 and gain <= abs(history[-2] - history[-3])
+        if gain < _NO_GAIN or (is_slowing and gain < tiny):
+            return True
+        window = history[-1 - max(_SHORTEST_WINDOW, int(len(history) * _WINDOW)) :]
+        # Gains that grow, however small, are the way out of a saddle.
+        is_slowing = is_slowing or gain <= abs(window[1] - window[0])
+        is_level = len(window) > _SHORTEST_WINDOW and max(window) - min(window) < self.margin
+        return is_slowing and is_level
+
+
+ROUGHLY = NearOptimum(ROUGH_MARGIN)
+
+
+def _small_change(tol: float, history: list[float], step: Step) -> bool:
+    return len(history) > 1 and abs(history[-1] - history[-2]) < tol
+
+
+def _small_relative_change(tol: float, history: list[float], step: Step) -> bool:
+    return len(history) > 1 and abs(history[-1] - history[-2]) <= tol * abs(history[-2])
+
+
+def _responsibilities_settled(
+    source: Source, model: Model, tol: float, history: list[float], step: Step
+) -> bool:
+    old, new = model.prepare(step.before), model.prepare(step.after)
+    return source.reduce(partial(_count_changes, old, new, tol), 2 * new.cost) == 0
+
+
+def _count_changes(old: Densities, new: Densities, tol: float, block: Block) -> int:
+    block, xp = block.counted(), namespace(block.rows)
+    if block.rows.shape[0] == 0:
+        return 0
+    before, after = (passes.evaluate(densities, PROBABILITIES, block) for densities in (old, new))
+    return int(xp.count_nonzero(xp.abs(after - before) > tol))

@@ -1,0 +1,1 @@
+"""The public estimators: scikit-learn's protocol around the engine."""

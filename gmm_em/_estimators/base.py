@@ -1,0 +1,282 @@
+"""The fitting half of a mixture estimator: scikit-learn's protocol around the engine."""
+
+import os
+import warnings
+import zlib
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import validate_data
+
+from gmm_em._backends.records import BEST
+from gmm_em._data.batches import Batches, BatchSource
+from gmm_em._data.columns import UNKNOWN, Columns
+from gmm_em._data.opening import open_source
+from gmm_em._data.sources import Source
+from gmm_em._data.training import TrainingData
+from gmm_em._distribution import scoring
+from gmm_em._distribution.mixture import Mixture, columns_of
+from gmm_em._engine.fit import Beginning, Start, fit, fit_in_steps
+from gmm_em._engine.reporting import Reporter, reporter_for
+from gmm_em._engine.result import Result, Stop
+from gmm_em._engine.stopping import Stopping
+from gmm_em._estimators import conversion, storage
+from gmm_em._estimators.fitted import FittedMixture
+from gmm_em._estimators.plan import Plan
+from gmm_em._estimators.streaming import state_after_fit, step_online
+from gmm_em._models.covariance_models import covariance_model
+from gmm_em._models.protocol import Model
+from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
+from gmm_em._runtime.threads import shared_helpers
+from gmm_em._starts.choice import choose_start
+
+
+class FitStep(NamedTuple):
+    """One iteration of `EMGaussianMixture.iter_fit`."""
+
+    n_iter: int
+    mixture: Mixture  # after the M-step
+    log_likelihood: float  # per row and before the M-step, as lower_bound_
+
+
+class BaseMixture(FittedMixture):
+    """A subclass gives the parameters, and the plan that they make."""
+
+    max_iter: int
+    init_params: Any
+    warm_start: bool
+    verbose: int | str
+    verbose_interval: int
+
+    @default_errstate
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Fit by EM. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            An array, DataFrame, memory map, Dask collection, or array on a GPU.
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+        labels : array-like of shape (n,), optional
+            Each row's component where it is known, else -1.
+        """
+        return self._fit(open_source(X, sample_weight, labels, 2, self._start_columns()))
+
+    @default_errstate
+    def fit_predict(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Array:
+        """`fit`, and return each row's component, (n,)."""
+        source = open_source(X, sample_weight, labels, 2, self._start_columns())
+        self._fit(source)
+        found = self.labels_.copy() if hasattr(self, "labels_") else self._assign(source)
+        return in_library_of(X, found)
+
+    def iter_fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Iterator[FitStep]:
+        """`fit`, yielding after each iteration of the winning start.
+
+        A step has ``n_iter``, ``mixture`` and ``log_likelihood``. The estimator can be used
+        at every step, and stays there if the loop is left.
+        """
+        steps = self._steps(X, sample_weight, labels)
+        with closing(steps):  # NumPy's error state must not leak to the caller between steps.
+            yield from iter(default_errstate(partial(next, steps, None)), None)
+
+    def _steps(self, X: Any, sample_weight: Any, labels: Any) -> Generator[FitStep, None, None]:
+        source = open_source(X, sample_weight, labels, 2, self._start_columns())
+        with self._fitting(source) as (data, start, stopping, reporter):
+            for result in fit_in_steps(data, start, stopping, reporter):
+                self._keep(result, data, start)
+                if result.stop is not Stop.NOT_YET or not result.history:
+                    self._finish(result, data)
+                if result.history:
+                    yield FitStep(self.n_iter_, self.mixture_, float(self.lower_bound_))
+
+    @default_errstate
+    def fit_batches(self, batches: Batches) -> Self:
+        """Fit by exact EM to data that is read again at each iteration.
+
+        Parameters
+        ----------
+        batches : collection, or function that returns a fresh iterator
+            Each batch is a table (n, d), or a tuple of a table and its weights (n,).
+        """
+        return self._fit(BatchSource(batches, self._start_columns()))
+
+    @default_errstate
+    def partial_fit(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Take one step of online EM on a batch (n, d). An unfitted model is fitted to it."""
+        is_fitted = hasattr(self, "means_")
+        expected = self._columns() if is_fitted else self._start_columns()
+        source = open_source(X, sample_weight, None, 0 if is_fitted else 2, expected)
+        with rolled_back_on_failure(self):
+            if is_fitted:
+                self._step_online(source)
+            else:
+                self._fit(source)
+            self.__dict__.pop("labels_", None)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, without ``labels_``, to one .npz file at exactly this path."""
+        storage.save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a model that `save` wrote. No code in the file is ever run."""
+        return storage.load(cls, path)
+
+    def to_sklearn(self) -> Any:
+        """A fitted ``GaussianMixture`` that predicts the same, for tools that need that class."""
+        return conversion.to_sklearn(self)
+
+    @classmethod
+    def from_sklearn(cls, model: Any) -> Self:
+        """An estimator with the parameters and the fit of a ``GaussianMixture``."""
+        return conversion.from_sklearn(cls, model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), storage.VERSION_KEY: storage.FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(storage.upgraded(state))
+
+    def _start_columns(self) -> Columns:
+        """The columns of any model that the next fit starts from."""
+        if self.warm_start is True and hasattr(self, "means_"):
+            return self._columns()
+        return columns_of(self.init_params) if isinstance(self.init_params, Mixture) else UNKNOWN
+
+    @abstractmethod
+    def _plan(self, source: Source) -> Plan: ...
+
+    def _fit(self, source: Source) -> Self:
+        with shared_helpers(), self._fitting(source) as (data, start, stopping, reporter):
+            result = fit(data, start, stopping, reporter)
+            self._keep(result, data, start)
+            self._finish(result, data)
+        return self
+
+    @contextmanager
+    def _fitting(self, source: Source) -> Iterator[tuple[TrainingData, Start, Stopping, Reporter]]:
+        """All that the engine needs. A failure inside leaves the estimator as it was."""
+        with rolled_back_on_failure(self):
+            plan, is_warm = self._plan(source), self.warm_start and hasattr(self, "means_")
+            if is_warm:
+                self._check_same_model(plan, source, "warm_start")
+            data = TrainingData(source)
+            model = plan.model(data)
+            resumed = self._resumed(plan, model) if is_warm else None
+            start = choose_start(plan.request(data, model), plan.init, resumed)
+            with closing(reporter_for(self.verbose, self.verbose_interval)) as reporter:
+                yield data, start, plan.stopping, reporter
+
+    def _resumed(self, plan: Plan, model: Model) -> Beginning:
+        # Under "auto", a change since the last data says nothing about this data.
+        earlier = (
+            [] if plan.stopping.tol is None else [float(getattr(self, "lower_bound_", -np.inf))]
+        )
+        return Beginning(model, plan.fixed.over(self._parameters()), earlier, is_warm=True)
+
+    def _keep(self, result: Result, data: TrainingData, start: Start) -> None:
+        source, parameters = data.source, result.parameters
+        validate_data(self, source.header, skip_check_array=True)
+        order = start.order(parameters)
+        self._write(parameters if order is None else parameters.take(order), source.dtype)
+        self._units = source.columns.units
+        self.n_parameters_ = result.model.count_parameters(*parameters.means.shape)
+        self.converged_ = result.stop is Stop.CONVERGED
+        self.n_iter_ = len(result.history)
+        self.lower_bound_ = source.dtype(result.objective)
+        self.lower_bounds_ = list(np.array(result.history, source.dtype))
+        self._stream = state_after_fit(result, data.totals.weight)
+        self.__dict__.pop("labels_", None)
+
+    def _finish(self, result: Result, data: TrainingData) -> None:
+        if data.source.host_block:
+            data.forget_subsamples()  # To make room for the labels.
+            self.labels_ = self._assign(data.source)
+        for message in filter(None, (result.degeneracy, result.warning)):
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+    def _assign(self, source: Source) -> Array:
+        return scoring.evaluate(source, self._parameters().densities, BEST)
+
+    def _check_same_model(self, plan: Plan, source: Source, caller: str) -> None:
+        n_components, d = np.shape(self.means_)
+        fitted_type = getattr(self, "_fitted_as", [self.covariance_type])[0]
+        for is_same, difference in (
+            (
+                plan.n_components == n_components,
+                f"n_components={n_components}, not {plan.n_components}",
+            ),
+            (
+                plan.covariance_model == covariance_model(fitted_type),
+                f"covariance_type={fitted_type!r}, not {self.covariance_type!r}",
+            ),
+            (source.n_features == d, f"{d} features, but X has {source.n_features}"),
+        ):
+            if not is_same:
+                raise ValueError(
+                    f"{caller} cannot carry on from the fitted model, which has {difference}."
+                )
+        if hasattr(self, "feature_names_in_") and source.columns.feature_names:
+            self._check_columns(source)
+
+    def _checksum(self) -> int:
+        arrays = self._read("covariances_")[:3]
+        return zlib.crc32(b"".join(array.astype("<f8").tobytes() for array in arrays))
+
+    def _step_online(self, source: Source) -> None:
+        self._check_columns(source)
+        plan = self._plan(source)
+        self._check_same_model(plan, source, "partial_fit")
+        if source.totals.n_rows == 0:
+            return
+        state, dtype = dict(getattr(self, "_stream", {})), self._dtype()
+        if state.get("checksum") != self._checksum():  # The attributes were edited by hand.
+            state.pop("sums", None)
+        state, step = step_online(state, source, plan, self._parameters(), dtype)
+        self._write(step.after, dtype)
+        self._stream = state | {"checksum": self._checksum()}
+        self.n_iter_ = getattr(self, "n_iter_", 0) + 1
+        self.lower_bound_ = dtype(step.objective)
+        self.lower_bounds_ = [self.lower_bound_]
+        self.converged_ = False
+
+
+@contextmanager
+def rolled_back_on_failure(estimator: Any) -> Iterator[None]:
+    earlier = dict(vars(estimator))
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        vars(estimator).clear()
+        vars(estimator).update(earlier)
+        raise

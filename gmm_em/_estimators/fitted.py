@@ -1,0 +1,225 @@
+"""The fitted half of the estimator: its attributes, and all that reads them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, SCORES, Densities
+from gmm_em._data.columns import Columns
+from gmm_em._data.opening import open_source
+from gmm_em._data.sources import Source
+from gmm_em._data.tables import as_floats, float_type
+from gmm_em._distribution import sampling, scoring
+from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.mixture import Mixture, mixture_of
+from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
+from gmm_em._models.covariance_models import covariance_model
+from gmm_em._models.gaussian import count_parameters
+from gmm_em._models.regularisers import float32_floor
+from gmm_em._runtime.arrays import Array, default_errstate, in_library_of, is_foreign, to_device
+
+
+class FittedMixture(DensityMixin, BaseEstimator):
+    """Reads the attributes afresh at each call, since people assign and edit them."""
+
+    covariance_type: str
+    random_state: Any
+    n_parameters_: int
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The most probable component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            NaN, NA, null and masked cells are missing, here and in every method.
+
+        Returns
+        -------
+        labels : array of shape (n,)
+        """
+        return self._evaluate(X, BEST)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Each component's probability, (n, K), for rows (n, d)."""
+        return self._evaluate(X, PROBABILITIES)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log-density, (n,), of the observed cells of rows (n, d)."""
+        return self._evaluate(X, SCORES)
+
+    @default_errstate
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log-density of rows (n, d), with optional weights (n,). y is ignored."""
+        total, weight = scoring.log_likelihood(*self._open(X, sample_weight))
+        return total / weight
+
+    @default_errstate
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's criterion, -2 log L + 2 p. Lower is better; weights are counts."""
+        return self._criteria(*self._open(X, sample_weight))["aic"]
+
+    @default_errstate
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The Bayesian criterion, -2 log L + p log n. Lower is better; weights are counts."""
+        return self._criteria(*self._open(X, sample_weight))["bic"]
+
+    @default_errstate
+    def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """BIC plus a charge for overlap, -2 sum log max r. Lower is better; weights are counts."""
+        return self._criteria(*self._open(X, sample_weight), with_icl=True)["icl"]
+
+    @default_errstate
+    def impute(self, X: Any) -> Any:
+        """A copy of the table (n, d), of its own kind, with conditional means in its gaps."""
+        return scoring.impute(*self._open(X))
+
+    @default_errstate
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+        """Draw rows in random order.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or Generator, optional
+            Overrides the estimator's.
+
+        Returns
+        -------
+        X : array of shape (n_samples, d)
+        labels : array of shape (n_samples,)
+        """
+        state = self.random_state if random_state is None else random_state
+        return sampling.draw(*self._read("covariances_"), n_samples, state, self._dtype())
+
+    @property
+    def mixture_(self) -> Mixture:
+        """The distribution that ``weights_``, ``means_`` and ``covariances_`` now describe."""
+        weights, means, stack, geometry = self._read("covariances_")
+        weights = np.maximum(weights, LEAST_WEIGHT)
+        return mixture_of(
+            Parameters.of(weights, means.copy(), stack.copy(), geometry), self._columns()
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @default_errstate
+    def _evaluate(self, X: Any, wanted: int) -> Array:
+        source, densities = self._open(X)
+        dtype = self._dtype() if source.dtype == np.float32 else np.float64
+        return in_library_of(X, scoring.evaluate(source, densities, wanted, dtype))
+
+    def _criteria(
+        self, source: Source, densities: Densities, with_icl: bool = False
+    ) -> dict[str, float]:
+        return scoring.criteria(source, densities, self._n_parameters(), with_icl)
+
+    def _count_parameters(self) -> int:
+        """For a model that was not fitted here, and so has nothing fixed."""
+        return count_parameters(covariance_model(self.covariance_type), *np.shape(self.means_))
+
+    def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Densities]:
+        arrays = self._read("precisions_cholesky_")
+        source = open_source(X, sample_weight, expected=self._columns())
+        self._check_columns(source)
+        return source, densities_from_cholesky(*arrays, source.n_rows_at_hand)
+
+    def _columns(self) -> Columns:
+        """Those of the fit. Their units are unknown if it was made elsewhere, or in format 1."""
+        names, d = getattr(self, "feature_names_in_", ()), np.shape(self.means_)[1]
+        units = getattr(self, "_units", ())
+        return Columns(*(tuple(part) if len(part) == d else None for part in (names, units)))
+
+    def _check_columns(self, source: Source) -> None:
+        expected = self._columns()
+        if source.columns.feature_names != expected.names:  # In scikit-learn's own words.
+            validate_data(self, source.header, reset=False, skip_check_array=True)
+        source.check_columns(np.shape(self.means_)[1], expected, type(self).__name__)
+
+    def _n_parameters(self) -> int:
+        """This and the next two are private in scikit-learn, but popular snippets call them."""
+        is_fitted_here = getattr(self, "_fitted_as", ())[1:] == self._read("covariances_")[1].shape
+        return self.n_parameters_ if is_fitted_here else self._count_parameters()
+
+    def _estimate_log_prob(self, X: ArrayLike) -> Array:
+        return self._log_joint(X, np.ones(np.shape(self._read("covariances_")[0])))
+
+    def _estimate_weighted_log_prob(self, X: ArrayLike) -> Array:
+        return self._log_joint(X, self._read("covariances_")[0])
+
+    @default_errstate
+    def _log_joint(self, X: Any, weights: Array) -> Array:
+        source, densities = self._open(X)
+        offsets = densities_from_cholesky(
+            weights, *self._read("precisions_cholesky_")[1:], 0
+        ).offsets
+        deviances = scoring.evaluate(source, densities, DEVIANCES)
+        return in_library_of(
+            X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2
+        )
+
+    def _read(self, name: str) -> tuple[Array, Array, Array, Geometry]:
+        """Weights, means and the stack in the named attribute, as float64, and its geometry."""
+        if not hasattr(self, "means_"):
+            check_is_fitted(self)
+        means = np.ascontiguousarray(as_floats(self.means_, "means_"))
+        weights = as_floats(self.weights_, "weights_")
+        if means.ndim != 2 or weights.shape != means.shape[:1]:
+            raise ValueError(
+                f"weights_ and means_ should have the shapes (K,) and (K, d), but got "
+                f"{weights.shape} and {means.shape}."
+            )
+        geometry, (n_components, d) = self._geometry(name), means.shape
+        return (
+            weights,
+            means,
+            geometry.from_public(getattr(self, name), n_components, d, name),
+            geometry,
+        )
+
+    def _geometry(self, name: str) -> Geometry:
+        """That of the fit, though covariance_type may have been set for the next."""
+        if hasattr(self, "_fitted_as"):
+            geometry = covariance_model(self._fitted_as[0]).geometry
+            if np.shape(getattr(self, name)) == geometry.public_shape(*np.shape(self.means_)):
+                return geometry
+        return covariance_model(self.covariance_type).geometry
+
+    def _dtype(self) -> type[np.floating]:
+        return float_type(getattr(self.means_, "dtype", None))
+
+    def _parameters(self) -> Parameters:
+        """The model as it scores, for EM to carry on from."""
+        weights, means, cholesky, geometry = self._read("precisions_cholesky_")
+        weights, covariances = np.maximum(weights, LEAST_WEIGHT), self._read("covariances_")[2]
+        densities = densities_from_cholesky(weights, means.copy(), cholesky.copy(), geometry)
+        return Parameters(weights, densities.means, covariances.copy(), geometry, densities)
+
+    def _write(self, parameters: Parameters, dtype: type[np.floating]) -> None:
+        """Set the attributes that describe the distribution."""
+        weights, means, covariances, geometry = parameters[:4]
+        n_components, d = means.shape
+        if dtype == np.float32 and geometry.is_dense:
+            parameters = parameters.changed(
+                covariances=float32_floor(d)(covariances.copy(), geometry)
+            )
+        cholesky = geometry.cholesky(parameters.densities.precision_factors)
+        with np.errstate(over="ignore"):
+            stacks = [
+                geometry.to_public(np.array(stack, dtype, order="C"), n_components, d)
+                for stack in (parameters.covariances, parameters.precisions, cholesky)
+            ]
+        if dtype == np.float32 and not all(np.isfinite(stack).all() for stack in stacks):
+            raise ValueError("The variances of X are beyond float32's range. Pass float64 data.")
+        self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
+        self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
+        self._fitted_as = self.covariance_type, n_components, d

@@ -1,1 +1,0 @@
-"""Fitting: the EM loop and all that surrounds it. Start reading at `loop`."""

@@ -1,0 +1,91 @@
+"""Weights, means and covariances as one vector, and the likelihood's shape along it."""
+
+import numpy as np
+
+from gmm_em._backends.records import MOST_MAGNIFIED, FitError
+from gmm_em._distribution.geometry import FULL
+from gmm_em._distribution.parameters import Parameters, is_positive_definite
+from gmm_em._models.protocol import Model
+from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.threads import serial_blas
+
+_LEAST_KEPT = 0.2  # No weight or variance may leap below this fraction of EM's own value.
+_LIGHTEST = 1e-12  # A lighter weight would make its information overflow.
+_EPSILON = float(np.finfo(np.float64).eps)
+_ROUNDING_ALLOWANCE = 30  # Errors add up over a pass's sums.
+
+
+def flatten(parameters: Parameters) -> Array:
+    return np.concatenate(parameters[:3], axis=None)
+
+
+def unflatten(position: Array, near: Parameters, model: Model) -> Parameters | None:
+    """Parameters that the model allows at this position, unless it is too far from ``near``."""
+    weights, means, covariances = _parts(position, near)
+    if (weights < _LEAST_KEPT * near.weights).any():
+        return None
+    if not is_positive_definite(covariances - _LEAST_KEPT * near.covariances):
+        return None
+    try:
+        return model.nearest(weights, means, covariances, near)
+    except FitError:
+        return None
+
+
+def gradient(at: Parameters, step: Array) -> Array:
+    """The objective's slope per row: an EM step times the complete-data information of a row."""
+    weights, means, covariances = _parts(step, at)
+    geometry, precisions = at.geometry, at.precisions
+    columns_per_number = means.shape[1] // covariances.shape[-1]
+    halves = 0.5 * columns_per_number * geometry.per_matrix(at.weights)
+    slopes = (
+        weights / np.maximum(at.weights, _LIGHTEST),
+        geometry.times(precisions, means) * at.weights[:, None],
+        geometry.between(precisions, covariances) * halves,
+    )
+    return np.concatenate(slopes, axis=None)
+
+
+def scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
+    """An EM step, lengthened where it concerns a scarce column given the others.
+
+    There EM covers only the fraction of the way that is the fraction of rows which observe it.
+    """
+    weights, means, covariances = _parts(step, at)
+    if at.geometry.is_dense:
+        order = np.argsort(-coverage, kind="stable")
+        roots = FULL.marginal(FULL.roots(FULL.marginal(at.covariances, order)), order.argsort())
+        factors = np.linalg.inv(roots)
+        means = FULL.times(roots, FULL.times(factors, means) / coverage)
+        white = factors @ covariances @ factors.mT / np.minimum.outer(coverage, coverage)
+        covariances = roots @ white @ roots.mT
+    else:
+        means = means / coverage
+        covariances = covariances / (coverage if covariances.shape[1] > 1 else coverage.mean())
+    return np.concatenate([weights, means, covariances], axis=None)
+
+
+def least_gain(before: Parameters, after: Parameters) -> float:
+    """About the least per row that an EM step gains, found without a pass."""
+    step = flatten(after) - flatten(before)
+    with serial_blas():
+        return float(step @ gradient(before, step)) / 2
+
+
+def rounding_error(at: Parameters, objective: float) -> float:
+    """How far rounding alone can move the objective per row.
+
+    A variance given the other columns is a small difference of large numbers, and so is a row
+    less a mean that lies many deviations from zero.
+    """
+    precisions = at.geometry.diagonals(at.precisions)
+    cancelled = (at.variances * precisions).sum(axis=1)
+    misplaced = (np.square(_EPSILON * at.means) * precisions).sum(axis=1)
+    size = MOST_MAGNIFIED + abs(objective) + cancelled
+    return _ROUNDING_ALLOWANCE * float(at.weights @ (_EPSILON * size + misplaced))
+
+
+def _parts(flat: Array, like: Parameters) -> tuple[Array, Array, Array]:
+    n_weights, n_means = len(like.weights), like.means.size
+    means = flat[n_weights : n_weights + n_means].reshape(like.means.shape)
+    return flat[:n_weights], means, flat[n_weights + n_means :].reshape(like.covariances.shape)

@@ -1,0 +1,134 @@
+"""The meaning of ``reg_covar="auto"``: the least variance that each column can really have."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gmm_em._backends import passes
+from gmm_em._backends.records import BEST, Densities
+from gmm_em._data.blocks import Block
+from gmm_em._data.sources import Source
+from gmm_em._data.training import ENOUGH_CELLS, SMALL_SUBSAMPLE, TrainingData
+from gmm_em._distribution.parameters import Parameters
+from gmm_em._runtime.arrays import Array, namespace, to_device
+
+_ROUNDING = 6  # A column whose range is this few units in the last place is constant.
+_FLOOR_FRACTION = 1e-6  # Of a column's squared scale.
+_FAR_LOWER = 4  # A floor is replaced only by one this many times lower.
+_FEWEST_MEASURED = 256  # Fewer rows may not show a column's grid.
+
+
+def measure_floor(data: TrainingData) -> Array:
+    variances = _floors(data.subsample(SMALL_SUBSAMPLE).block, data.source.dtype)
+    if (is_flat := variances == 0).any():  # In the subsample; it may have missed something.
+        by_range = _floors_by_range(data.summary.low, data.summary.high, data.source.dtype)
+        variances[is_flat] = by_range[is_flat]
+    return np.clip(variances, 1e-300, 1e300)
+
+
+def floor_for_rare_clusters(
+    floor: Array, parameters: Parameters, data: TrainingData
+) -> Array | None:
+    """A lower floor, if this one holds up components whose rows the subsample missed."""
+    n_rows, weights = data.totals.n_rows, parameters.weights
+    is_missed = _rests_on(floor, parameters).any(axis=1) & (
+        weights * SMALL_SUBSAMPLE < ENOUGH_CELLS
+    )
+    if n_rows <= SMALL_SUBSAMPLE or not is_missed.any():
+        return None
+    chances = np.where(is_missed, ENOUGH_CELLS / np.maximum(weights * n_rows, 1), 0)
+    favour = partial(_chance_by_component, parameters.densities, chances)
+    found = _floors(data.source.subsample(SMALL_SUBSAMPLE, favour), data.source.dtype)
+    is_lower = (found > 0) & (found < floor / _FAR_LOWER)
+    return np.where(is_lower, found, floor) if is_lower.any() else None
+
+
+def floor_after_batch(floor: Array, parameters: Parameters, batch: Source, dtype: Any) -> Array:
+    """Let a stream's later rows show a finer scale than its first ones did."""
+    was_constant = constant_columns(floor, parameters, dtype)
+    if not (_rests_on(floor, parameters).any(axis=0) | was_constant).any():
+        return floor
+    block = batch.subsample(SMALL_SUBSAMPLE)
+    found = _floors(block, dtype) * (len(block.rows) >= _FEWEST_MEASURED)
+    seen = np.vstack([parameters.means[0], block.rows])
+    by_range = _floors_by_range(np.fmin.reduce(seen), np.fmax.reduce(seen), dtype)
+    np.copyto(found, by_range, where=was_constant & (found == 0))
+    return np.where((found > 0) & (was_constant | (found < floor / _FAR_LOWER)), found, floor)
+
+
+def constant_columns(floor: Array, parameters: Parameters, dtype: Any) -> Array:
+    """Which columns have the floor of a constant one."""
+    value = parameters.means[0]
+    return np.isclose(floor, _floors_by_range(value, value, dtype), 1e-5, 0)
+
+
+def floor_without_rows(parameters: Parameters) -> Array:
+    """For a model that was not fitted here. A batch may be too small to measure."""
+    return _FLOOR_FRACTION * parameters.variances.min(axis=0) * np.ones(parameters.means.shape[1])
+
+
+def _rests_on(floor: Array, parameters: Parameters) -> Array:
+    return parameters.variances < 2 * floor
+
+
+@np.errstate(over="ignore")
+def _floors(block: Block, dtype: Any) -> Array:
+    """Each column's floor, or 0 if it is constant in these rows."""
+    resolution = float(np.finfo(dtype).eps)
+    return np.array([_column_floor(column, block.weights, resolution) for column in block.rows.T])
+
+
+@np.errstate(over="ignore")
+def _floors_by_range(low: Array, high: Array, dtype: Any) -> Array:
+    """For columns that show no spread but their range or, if constant, not even that."""
+    varies = high - low > _ROUNDING * np.finfo(dtype).eps * np.abs(high)
+    return _FLOOR_FRACTION * np.where(varies, high - low, np.where(high != 0, high, 1.0)) ** 2
+
+
+def _chance_by_component(densities: Densities, chances: Array, block: Block) -> Array:
+    xp, owners = namespace(block.rows), passes.evaluate(densities, BEST, block)
+    return xp.take(to_device(chances, block.rows), xp.astype(owners, xp.int64))
+
+
+def _column_floor(column: Array, weights: Array | None, resolution: float) -> float:
+    """The least variance that a cluster can really have in this column; 0 if it is constant."""
+    order = column.argsort()[: len(column) - np.count_nonzero(np.isnan(column))]
+    values = column[order]
+    steps = values[1:] - values[:-1]
+    firsts = np.flatnonzero(steps > 2 * resolution * np.abs(values[1:])) + 1
+    if len(firsts) == 0 or values[-1] - values[0] <= _ROUNDING * resolution * abs(values[-1]):
+        return 0.0
+    firsts = np.concatenate([[0], firsts])
+    levels, n_levels = values[firsts], len(firsts)
+
+    # The densest stretch sets the scale, so neither outliers nor far clusters inflate it.
+    stretch = min(10, max(1, (n_levels - 1) // 2))
+    scale = (levels[stretch:] - levels[:-stretch]).min() * (n_levels - 1) / stretch
+    floor = max(_FLOOR_FRACTION * scale**2, (resolution * levels[n_levels // 2]) ** 2)
+
+    if n_levels >= 5 and (n_levels < len(values) or weights is not None):
+        counts = np.add.reduceat(
+            np.ones(len(values)) if weights is None else weights[order], firsts
+        )
+        floor = max(floor, _rounding_step(levels, counts) ** 2 / 4)
+    return floor
+
+
+def _rounding_step(levels: Array, counts: Array) -> float:
+    """The step to which a column was rounded, or 0."""
+    # A few levels are categories, unless they thin out as rounded measurements do.
+    if len(levels) < 10 and min(counts[0], counts[-1]) >= counts.max() / 4:
+        return 0.0
+    is_common = counts > counts.max() / 50  # A few stray values must not hide the grid.
+    if 3 <= is_common.sum() < len(levels) and counts[is_common].sum() > 0.9 * counts.sum():
+        levels = levels[is_common]
+    gaps = levels[1:] - levels[:-1]
+    ordered = np.sort(gaps)
+    for step in ordered[len(gaps) // 2], ordered[len(gaps) // 5], ordered[0]:
+        multiples = gaps / step
+        if np.mean(np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.08) >= 0.75:
+            return step
+    # After a logarithm or a root the grid is still even, though only locally.
+    is_locally_even = np.mean(np.abs(np.log(gaps[1:] / gaps[:-1])) < 0.25) >= 0.75
+    return ordered[len(gaps) // 2] if is_locally_even and len(gaps) > 4 else 0.0

@@ -1,0 +1,64 @@
+"""What the engine needs of a model."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+from gmm_em._backends.records import Densities
+from gmm_em._backends.statistics import Statistics
+from gmm_em._data.training import TrainingData
+from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.parameters import Parameters
+from gmm_em._models.regularisers import Regulariser
+from gmm_em._runtime.arrays import Array
+
+
+class Step(NamedTuple):
+    """One iteration of EM."""
+
+    before: Parameters
+    statistics: Statistics  # under `before`
+    after: Parameters
+    objective: float  # per row
+
+
+class Model(ABC):
+    """One iteration is ``maximize(expect(source, prepare(parameters)), parameters)``."""
+
+    geometry: Geometry
+    regulariser: Regulariser
+    #: The fraction of the rows that observe each scarce column, if there is any.
+    coverage: Array | None
+
+    @abstractmethod
+    def prepare(self, parameters: Parameters) -> Densities:
+        """What the pass must see."""
+
+    @abstractmethod
+    def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
+        """The M-step, from centred statistics. It never sees a row."""
+
+    @abstractmethod
+    def objective(self, before: Parameters, statistics: Statistics, after: Parameters) -> float:
+        """What EM climbs, summed over the rows."""
+
+    @abstractmethod
+    def nearest(
+        self, weights: Array, means: Array, covariances: Array, near: Parameters
+    ) -> Parameters:
+        """Parameters that the model allows, close to these; for where a leap lands."""
+
+    @abstractmethod
+    def count_parameters(self, n_components: int, d: int) -> int:
+        """How many free numbers a fit has."""
+
+    @abstractmethod
+    def degeneracy(self, step: Step, data: TrainingData) -> str:
+        """What makes a run that ends with this step unsound, if anything does."""
+
+    @abstractmethod
+    def revised(self, step: Step, data: TrainingData) -> Self | None:
+        """A model to carry on with, if a converged run shows this one's safeguards to be amiss."""
+
+    @abstractmethod
+    def thorough(self) -> Self:
+        """The same model, with a costlier M-step if its usual one can stay in a local optimum."""

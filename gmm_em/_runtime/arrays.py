@@ -1,0 +1,76 @@
+"""The little that must be said about arrays of other libraries."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+Array = Any  # A NumPy array or, in a block and what is made from it, any library's.
+_Arguments = ParamSpec("_Arguments")
+Value = TypeVar("Value")
+
+
+def namespace(array: Array) -> Any:
+    if isinstance(array, np.ndarray):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def to_host(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        return array
+    if hasattr(array, "get"):  # CuPy
+        return array.get()
+    if hasattr(array, "cpu"):  # PyTorch
+        return np.from_dlpack(array.cpu())
+    return np.from_dlpack(array, device="cpu")
+
+
+def to_device(values: Array, like: Array) -> Array:
+    """Host values as an array in the library, and on the device, of ``like``."""
+    if isinstance(like, np.ndarray):
+        return values
+    return namespace(like).asarray(np.array(values, order="C"), device=like.device)
+
+
+def is_foreign(array: Any) -> bool:
+    """Whether this is an array of another library than NumPy."""
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+        return False
+    from array_api_compat import is_array_api_obj
+
+    return is_array_api_obj(array)
+
+
+def in_library_of(table: Any, output: Array) -> Array:
+    """Hand an output of the compiled pass back to the library that the rows came from."""
+    if isinstance(output, np.ndarray) and is_foreign(table):
+        return namespace(table).asarray(output, device=table.device)
+    return output
+
+
+def as_float64(array: Array) -> Array:
+    xp = namespace(array)
+    wide = xp.astype(array, xp.float64, copy=False)
+    if wide.dtype != xp.float64:
+        raise ValueError("X is on a device without float64. In JAX, set jax_enable_x64.")
+    return wide
+
+
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    """``weights @ rows``, on the host without BLAS, whose threads would spin against ours."""
+    return np.einsum("i,ij->j", weights, rows) if isinstance(rows, np.ndarray) else weights @ rows
+
+
+def default_errstate(function: Callable[_Arguments, Value]) -> Callable[_Arguments, Value]:
+    """Run under NumPy's default error handling. Densities underflow as a matter of course."""
+
+    @wraps(function)
+    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Value:
+        with np.errstate(divide="warn", over="warn", under="ignore", invalid="warn"):
+            return function(*args, **kwargs)
+
+    return wrapper

@@ -1,0 +1,1 @@
+"""Where a run begins. `choice` picks one kind of start from the arguments."""

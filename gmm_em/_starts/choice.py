@@ -1,0 +1,92 @@
+"""The kinds of start, and the one place where the arguments choose among them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.fit import Beginning, Start
+from gmm_em._models.floor import measure_floor
+from gmm_em._models.given import NOTHING
+from gmm_em._runtime.arrays import Array
+from gmm_em._starts.named import NamedStarts
+from gmm_em._starts.partly_given import around_given_means, matched_to_given
+from gmm_em._starts.request import StartRequest
+from gmm_em._starts.search.search import USUAL_EFFORT, Effort, Search
+
+_SPARE_STARTS = 3  # Tried if all named starts collapse. The last is a search.
+_MOST_ROWS_TO_COLLAPSE = 10_000  # Beyond, a collapse is too rare to plan spare starts for.
+_ORDER_DIGITS = 3  # Means that agree to so many digits of the floor's width tie.
+
+
+def choose_start(
+    request: StartRequest,
+    name: str | None,
+    resumed: Beginning | None = None,
+    effort: Effort = USUAL_EFFORT,
+) -> Start:
+    """``name`` is None for "auto"."""
+    given = request.given
+    if resumed:
+        return Ready(resumed)
+    if given.n_given == len(given):
+        parameters = Parameters.of(*given, request.model.geometry)
+        return Ready(Beginning(request.model, parameters), request.n_init)
+    if name is not None:
+        return Named(request, name, effort)
+    return Searched(request, effort) if given.means is None else AroundMeans(request)
+
+
+@dataclass
+class Ready(Start):
+    """Parameters that are all given, or those of an earlier fit."""
+
+    beginning: Beginning
+    n_attempts: int = 1
+
+    def begin(self, attempt: int) -> Beginning:
+        return self.beginning
+
+
+class AroundMeans(Start):
+    def __init__(self, request: StartRequest) -> None:
+        self.request, self.n_attempts = request, request.n_init
+
+    def begin(self, attempt: int) -> Beginning:
+        return Beginning(self.request.model, around_given_means(self.request))
+
+
+class Named(Start):
+    def __init__(self, request: StartRequest, name: str, effort: Effort) -> None:
+        self.model, self.name, self.n_attempts = request.model, name, request.n_init
+        self.starts, self.last_resort = NamedStarts(request), Searched(request, effort)
+        is_small = request.data.totals.n_rows <= _MOST_ROWS_TO_COLLAPSE
+        if request.model.is_guarded and request.given.means is None and is_small:
+            self.n_spares = _SPARE_STARTS
+
+    def begin(self, attempt: int) -> Beginning:
+        if self.n_spares and attempt + 1 == self.n_attempts + self.n_spares:
+            return self.last_resort.begin(attempt)
+        return Beginning(self.model, self.starts.start(self.name))
+
+
+class Searched(Start):
+    def __init__(self, request: StartRequest, effort: Effort) -> None:
+        self.request, self.effort, self.n_attempts = request, effort, request.n_init
+
+    def begin(self, attempt: int) -> Beginning:
+        request = self.request
+        free = replace(request.model, fixed=NOTHING, is_guarded=True)
+        search = Search(request.data, free, request.n_components, request.generator)
+        parameters = search.best_start(self.effort)
+        if request.given.n_given:
+            parameters = matched_to_given(parameters, request.given, search.subsample)
+        return Beginning(replace(search.model, fixed=request.model.fixed), parameters)
+
+    def order(self, parameters: Parameters) -> Array | None:
+        """By their means, unless the user has a say in the components' order."""
+        data, means = self.request.data, parameters.means
+        if self.request.given.n_given or data.totals.n_labelled:
+            return None
+        keys = (means - means[0]) / np.sqrt(data.remembered(measure_floor))
+        return np.lexsort(np.round(keys, _ORDER_DIGITS).T[::-1])

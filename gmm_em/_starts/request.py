@@ -1,0 +1,42 @@
+"""What every kind of start is told."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gmm_em._data.subsample import Subsample
+from gmm_em._data.training import TrainingData
+from gmm_em._distribution.sampling import seed_from
+from gmm_em._models.gaussian import GaussianModel
+from gmm_em._models.given import Given
+
+_SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT = 2**15, 16  # For the starts that need no search.
+
+
+@dataclass
+class StartRequest:
+    data: TrainingData
+    model: GaussianModel
+    n_components: int
+    given: Given
+    n_init: int
+    random_state: Any
+
+    @property
+    def subsample(self) -> Subsample:
+        return self.data.subsample(max(_SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT * self.n_components))
+
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(seed_from(self.random_state))
+
+    @cached_property
+    def legacy_generator(self) -> np.random.RandomState:
+        """The one that scikit-learn would use."""
+        state = self.random_state
+        return check_random_state(
+            seed_from(state) if isinstance(state, np.random.Generator) else state
+        )

@@ -1,0 +1,1 @@
+"""The meaning of ``init_params="auto"``. Start reading at `search`."""

@@ -1,0 +1,110 @@
+"""The rows that a model explains worst: a subsample may have missed their whole cluster."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from gmm_em._backends import passes
+from gmm_em._backends.records import DISTANCES, SCORES, Densities
+from gmm_em._data.blocks import Block, joined
+from gmm_em._data.sources import Source
+from gmm_em._data.subsample import Subsample
+from gmm_em._distribution import scoring
+from gmm_em._distribution.parameters import Parameters
+from gmm_em._models.gaussian import GaussianModel
+from gmm_em._runtime.arrays import Array, namespace, to_host
+from gmm_em._starts.search import moves
+from gmm_em._starts.search.trials import Trial
+
+_MOST_OUTLIERS = 512
+_MOST_GROUPS = 8
+
+
+def adopt_outliers(
+    source: Source, subsample: Subsample, model: GaussianModel, parameters: Parameters
+) -> Parameters:
+    """Give each group of outliers a component, then prune back as all the rows judge best."""
+    outliers, limit = _find_outliers(source, subsample, parameters.densities)
+    if len(outliers.scores) == 0:
+        return parameters
+    n_components = len(parameters.weights)
+    enlarged = Subsample(joined([subsample.block, outliers.block]), source.totals)
+    parent = int(parameters.weights.argmax())
+    places = _gathering_places(
+        enlarged.filled[len(subsample.weights) :], outliers.scores, limit, parameters, parent
+    )
+    grown = moves.with_twins(parameters, [parent] * len(places), places)
+    trial = Trial(enlarged, model, grown).advance(4)
+    if trial.error:
+        return parameters
+
+    # A spare component that fits the subsample's noise looks better there than it is, so the
+    # newcomers are spared one by one until twice it has not paid.
+    light = np.flatnonzero(parameters.weights < 0.01)  # Groups that the subsample did hit.
+    best, record, last_gain, tried = parameters, -np.inf, 0, set()
+    for n_spared in range(min(len(places), n_components - 1) + 1):
+        spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
+        shrunk = moves.prune(trial.parameters, n_components, trial.is_collapsed, enlarged, spared)
+        if (signature := shrunk.means.tobytes()) in tried:
+            last_gain += 1
+            continue
+        tried.add(signature)
+        if (rival := Trial(enlarged, model, shrunk).advance(15)).is_sound:
+            log_likelihood = scoring.log_likelihood(source, rival.parameters.densities)[0]
+            if log_likelihood > record:
+                best, record, last_gain = rival.parameters, log_likelihood, n_spared
+        if n_spared >= last_gain + 2:
+            break
+    return best
+
+
+def _gathering_places(
+    rows: Array, scores: Array, limit: float, parameters: Parameters, parent: int
+) -> list[Array]:
+    """Rows at which a copy of the parent would explain other outliers; the neediest first."""
+    densities = parameters.take([parent]).densities
+    shortfalls = limit - scores
+    found: list[tuple[float, Array]] = []
+    while shortfalls.any() and len(found) < _MOST_GROUPS:
+        place = rows[shortfalls.argmax()]
+        distances = passes.evaluate(densities._replace(means=place[None]), DISTANCES, Block(rows))
+        is_near = distances[:, 0] < (2 * len(place) ** 0.5 + 6) ** 2
+        found.append((shortfalls[is_near].sum(), place))
+        shortfalls[is_near] = 0
+    return [place for _, place in sorted(found, key=lambda group: -group[0])]
+
+
+@dataclass
+class Outliers:
+    block: Block
+    scores: Array
+
+    def __add__(self, other: Self) -> "Outliers":
+        block, scores = joined([self.block, other.block]), np.r_[self.scores, other.scores]
+        if len(scores) <= _MOST_OUTLIERS:
+            return Outliers(block, scores)
+        worst = scores.argsort(kind="stable")[:_MOST_OUTLIERS]
+        return Outliers(block.take(worst), scores[worst])
+
+
+def _find_outliers(
+    source: Source, subsample: Subsample, densities: Densities
+) -> tuple[Outliers, float]:
+    """The worst rows below a limit that the tail of the subsample's scores would not reach."""
+    scores = np.sort(passes.evaluate(densities, SCORES, subsample.block))
+    low, high = scores[len(scores) // 100], scores[len(scores) // 10]
+    limit = float(low - (high - low) * (np.log10(source.totals.n_rows / 100) + 1))
+    return source.reduce(partial(_block_outliers, densities, limit), densities.cost), limit
+
+
+def _block_outliers(densities: Densities, limit: float, block: Block) -> Outliers:
+    xp, block = namespace(block.rows), block.counted()
+    if block.rows.shape[0] == 0:
+        return Outliers(block.on_host(), np.empty(0))
+    scores = passes.evaluate(densities, SCORES, block)
+    if xp.count_nonzero(scores < limit) > _MOST_OUTLIERS:
+        limit = xp.sort(scores)[_MOST_OUTLIERS]
+    is_outlier = scores < limit
+    return Outliers(block.take(is_outlier).on_host(), to_host(scores[is_outlier]))

@@ -1,0 +1,41 @@
+"""A folder is a layer, and imports go down only."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import gmm_em
+
+PACKAGE = Path(gmm_em.__file__).parent
+LAYERS = [
+    "_runtime",
+    "_data",
+    "_backends",
+    "_distribution",
+    "_models",
+    "_engine",
+    "_starts",
+    "_estimators",
+]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "a relative import would get past this test"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, _, rest in ((prefix + a.name).partition(".") for a in node.names):
+                if package == "gmm_em":
+                    yield rest.partition(".")[0]
+
+
+def test_every_folder_is_a_layer():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_go_down_only(layer):
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    for path in (PACKAGE / layer).rglob("*.py"):
+        assert set(imported_layers(path)) <= set(allowed), path
