@@ -4,10 +4,19 @@ from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._estimators.steps import e_step, lower_bound, m_step
+from gmm_em._models.prior import Prior
 
 __version__ = "0.2.0"
-__all__ = ["EMGaussianMixture", "EMGaussianMixtureIC", "Mixture", "e_step", "lower_bound", "m_step"]
+__all__ = [
+    "EMGaussianMixture",
+    "EMGaussianMixtureIC",
+    "Mixture",
+    "Prior",
+    "e_step",
+    "lower_bound",
+    "m_step",
+]
 
 # Pickles then name the public module, and outlast any move of a private one.
-for _public in EMGaussianMixture, EMGaussianMixtureIC, Mixture:
+for _public in EMGaussianMixture, EMGaussianMixtureIC, Mixture, Prior:
     _public.__module__ = __name__

@@ -78,7 +78,7 @@ def test_an_iteration_waits_for_the_device_once(place, monkeypatch, X):
     monkeypatch.setattr(array_api, "_CHUNK_CELLS", 500)
     monkeypatch.setattr(array_api, "to_host", lambda a: transfers.append(a.shape) or to_host(a))
     from_fixed_start("full", reg_covar=0).fit(place(X))
-    assert transfers == [(3 * (1 + 3 + 9) + 1,)] * 5
+    assert transfers == [(3 * (1 + 3 + 9) + 2,)] * 5
 
 
 def test_far_points_sweeps_and_streams(place, X):

@@ -140,7 +140,9 @@ def test_bad_rows_cannot_be_scored(method, data, error, message, X):
                 "verbose_interval": [0],
                 "stop_on": ["time"],
                 "accelerate": ["fast"],
-                "fixed": [["mean"], 1, {"means": [0]}],
+                "fixed": [["mean"], 1, {"means": [2]}, {"means": [0.5]}],
+                "prior": ["flat"],
+                "noise": [-1, "yes", 0],
             }.items()
             for value in values
         ),

@@ -50,9 +50,16 @@ class _Model:
         slopes = -2 * (white * precision_factors if self.is_diagonal else white)
         self.offsets, self.means, self.precision_factors, self.origin, self.slopes, self.lengths = (
             to_device(values, like)
-            for values in (*densities[:2], precision_factors, origin, slopes, lengths)
+            for values in (
+                densities.all_offsets,
+                densities.means,
+                precision_factors,
+                origin,
+                slopes,
+                lengths,
+            )
         )
-        self.components = to_device(np.arange(len(shifts)), like)
+        self.components = to_device(np.arange(densities.n_outcomes), like)
 
     def chunks(self, block: Block, per_component: bool) -> Iterator[Block]:
         n_components, d = self.means.shape
@@ -78,6 +85,8 @@ class _Model:
                 self.slopes
             )
             distances += self.lengths
+        if self.offsets.shape[0] > self.means.shape[0]:  # A bad cell must spoil the background too.
+            distances = xp.concat([distances, 0 * distances[:, :1]], axis=1)
         if chunk.labels is None:
             return distances
         known = chunk.labels[:, None]
@@ -110,6 +119,8 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
                 responsibilities * chunk.weights[:, None],
                 scores * chunk.weights[:, None],
             )
+        noise_count = xp.sum(responsibilities[:, -1]) * float(bool(densities.background))
+        responsibilities = responsibilities[:, :n_components]
         if is_pooled:
             centred = chunk.rows - device_centres
             sums = transposed(responsibilities) @ centred
@@ -129,13 +140,17 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
                 squares = transposed(weighted) @ centred
                 squares = xp.sum(squares, axis=0) if densities.is_shared else squares
         sums = xp.concat([sums, xp.sum(responsibilities, axis=0)[:, None]], axis=1)
-        totals += xp.concat([xp.reshape(part, (-1,)) for part in (sums, squares, xp.sum(scores))])
+        totals += xp.concat(
+            [xp.reshape(part, (-1,)) for part in (sums, squares, noise_count, xp.sum(scores))]
+        )
 
-    sums, squares, (log_likelihood,) = np.split(to_host(totals), [n_components * (d + 1), -1])
+    sums, squares, (noise_count, log_likelihood) = np.split(
+        to_host(totals), [n_components * (d + 1), -2]
+    )
     squares = squares.reshape(*densities.precision_factors.shape[:-1], d)
     if not model.is_diagonal:
         squares = (squares + squares.mT) / 2
-    return Statistics(centres, sums.reshape(-1, d + 1), squares, float(log_likelihood))
+    return Statistics(centres, sums.reshape(-1, d + 1), squares, float(log_likelihood), noise_count)
 
 
 @np.errstate(all="ignore")

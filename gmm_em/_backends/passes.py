@@ -130,6 +130,8 @@ def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -
             out, _ = backend.evaluate(nearer, densities, centres, wanted)
         elif wanted != COMPLETED:
             out = xp.where(xp.isnan(out), -math.inf if wanted == SCORES else math.inf, out)
+    if wanted == BEST and densities.background:
+        out = namespace(out).where(out == len(densities.means), -1.0, out)
     return out[:, 0] if wanted < N_NUMBERS else out
 
 

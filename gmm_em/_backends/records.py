@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from gmm_em._runtime.arrays import Array
 
 # A number for each row,
 SCORES = 0  # the log-density
-BEST = 1  # the most probable component
+BEST = 1  # the most probable component, or -1 for the background
 CERTAINTY = 2  # the logarithm of its probability
 N_NUMBERS = 3
 # a line for each row,
@@ -31,6 +33,13 @@ class FitError(ValueError):
     """This start cannot be carried on, though another might be."""
 
 
+class Background(NamedTuple):
+    """A constant density. In a pass's outputs it is one more component, the last."""
+
+    offset: float  # log(weight * density)
+    log_widths: Array  # (d,): what each missing cell adds to that
+
+
 class Densities(NamedTuple):
     """All that a pass sees of a model: each component's weight times its density.
 
@@ -42,6 +51,15 @@ class Densities(NamedTuple):
     offsets: Array  # (K,): log(weight * density) at each component's own mean
     means: Array  # (K, d)
     precision_factors: Array
+    background: Background | None = None
+
+    @property
+    def all_offsets(self) -> Array:
+        return np.append(self.offsets, self.background.offset) if self.background else self.offsets
+
+    @property
+    def n_outcomes(self) -> int:
+        return len(self.offsets) + bool(self.background)
 
     @property
     def is_dense(self) -> bool:

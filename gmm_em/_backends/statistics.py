@@ -1,6 +1,6 @@
 """The sufficient statistics: all that an M-step needs to know of the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -25,14 +25,17 @@ class Statistics:
     sums: Array  # (K, d + 1): the sum of r (x - centre), and last the sum of r
     squares: Array  # (K, d, d), pooled (1, d, d), or diagonals (K, d)
     log_likelihood: float
+    noise_count: float = 0.0  # The sum of the background's responsibilities.
     is_accurate: bool = True  # False if moving the centres cancelled too many digits
 
     @classmethod
-    def at_means(cls, counts: Array, means: Array, scatter: Array) -> Self:
+    def at_means(
+        cls, counts: Array, means: Array, scatter: Array, noise_count: float = 0.0
+    ) -> Self:
         """Those of rows with these counts, means and scatter."""
         sums = np.zeros((len(means), means.shape[1] + 1))
         sums[:, -1] = counts
-        return cls(means, sums, scatter, 0.0)
+        return cls(means, sums, scatter, 0.0, noise_count)
 
     @property
     def counts(self) -> Array:
@@ -45,11 +48,20 @@ class Statistics:
             self.sums + same.sums,
             self.squares + same.squares,
             self.log_likelihood + same.log_likelihood,
+            self.noise_count + same.noise_count,
         )
 
     def __mul__(self, scale: float) -> "Statistics":
+        sums, squares = self.sums * scale, self.squares * scale
         return Statistics(
-            self.centres, self.sums * scale, self.squares * scale, self.log_likelihood * scale
+            self.centres, sums, squares, self.log_likelihood * scale, self.noise_count * scale
+        )
+
+    def take(self, components: Array) -> "Statistics":
+        """Those of these components, which must have their own centres."""
+        squares = self.squares[components] if len(self.squares) == len(self.sums) else self.squares
+        return replace(
+            self, centres=self.centres[components], sums=self.sums[components], squares=squares
         )
 
     def about(self, centres: Array) -> "Statistics":
@@ -69,4 +81,6 @@ class Statistics:
             self.sums, self.centres, stacked(self.squares), to_means, least, centres, sums,
             stacked(squares),
         )  # fmt: skip
-        return Statistics(centres, sums, squares, self.log_likelihood, is_accurate)
+        return Statistics(
+            centres, sums, squares, self.log_likelihood, self.noise_count, is_accurate
+        )

@@ -153,3 +153,21 @@ def _subsample(totals: RowTotals, size: int, favour: Favour | None, block: Block
     weights = np.ones(len(kept.rows)) if kept.weights is None else kept.weights
     chance = chance if isinstance(chance, float) else to_host(chance[is_kept])
     return [kept._replace(weights=weights / chance).counted()]
+
+
+class Unlabelled(Source):
+    """Another source's rows without their labels."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.n_features, self.dtype = source, source.n_features, source.dtype
+
+    @cached_property
+    def totals(self) -> RowTotals:
+        return self.source.totals
+
+    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+        return self.source.reduce(partial(_without_labels, function), cost)
+
+
+def _without_labels(function: Callable[[Block], Value], block: Block) -> Value:
+    return function(block._replace(labels=None))

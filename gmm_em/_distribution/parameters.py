@@ -64,6 +64,11 @@ class Parameters(NamedTuple):
         return Parameters.of(weights, means, covariances, geometry)
 
     @property
+    def noise_weight(self) -> float:
+        """What the weights leave of one. Without noise, that is only rounding."""
+        return max(1 - math.fsum(self.weights), 0.0)
+
+    @property
     def precisions(self) -> Array:
         return self.geometry.precisions(self.densities.precision_factors)
 

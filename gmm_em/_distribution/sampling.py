@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.noise import Noise
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
 from gmm_em._runtime.threads import for_each, serial_blas
@@ -64,3 +65,10 @@ def draw(
         roots = geometry.roots(covariances)
         for_each(fill, range(0, n, height))
     return rows, labels
+
+
+def add_noise(rows: Array, labels: Array, noise: Noise, weight: float, seed: int) -> None:
+    """Give each drawn row this chance of being replaced by one from the noise's box."""
+    rng = np.random.default_rng(seed)
+    is_noise = rng.random(len(rows)) < weight
+    rows[is_noise], labels[is_noise] = noise.draw(int(is_noise.sum()), rng), -1

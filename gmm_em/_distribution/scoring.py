@@ -9,7 +9,7 @@ import numpy as np
 from gmm_em._backends import passes
 from gmm_em._backends.records import BEST, CERTAINTY, COMPLETED, SCORES, Densities
 from gmm_em._data.blocks import Block
-from gmm_em._data.sources import NO_WEIGHT, Source
+from gmm_em._data.sources import NO_WEIGHT, Source, Unlabelled
 from gmm_em._runtime.arrays import Array, namespace
 
 _NEARLY_ONE = 1e-4  # Weights that sum to within this of one were normalised.
@@ -18,13 +18,14 @@ CRITERIA = ("aic", "bic", "icl")
 
 def evaluate(source: Source, densities: Densities, wanted: int, dtype: Any = np.float64) -> Array:
     """One of the passes' outputs for every row."""
-    line = () if wanted in (SCORES, BEST) else (len(densities.means),)
+    line = () if wanted in (SCORES, BEST) else (densities.n_outcomes,)
     function = passes.evaluator(densities, wanted, source.n_rows_at_hand)
     return source.map(function, densities.cost, line, np.int64 if wanted == BEST else dtype)
 
 
 def impute(source: Source, densities: Densities) -> Any:
     """The source's own kind of table, with conditional means in its gaps."""
+    densities = densities._replace(background=None)  # Which knows nothing of a missing cell.
     return source.with_gaps_filled(passes.evaluator(densities, COMPLETED, 0), densities.cost)
 
 
@@ -37,8 +38,8 @@ def criteria(
     source: Source, densities: Densities, n_parameters: int, with_icl: bool
 ) -> dict[str, float]:
     """Like every score, these ignore known labels."""
-    function = partial(_block_totals, densities, with_icl, ignore_labels=True)
-    total, n, log_certainty = _totals(source, function, densities.cost)
+    function = partial(_block_totals, densities, with_icl)
+    total, n, log_certainty = _totals(Unlabelled(source), function, densities.cost)
     require_counts(source, n)
     bic = n_parameters * math.log(n) - 2 * total
     found = {"log_likelihood": total, "aic": 2 * (n_parameters - total), "bic": bic}
@@ -60,11 +61,8 @@ def _totals(source: Source, function: Any, cost: float) -> tuple[float, float, f
     return total, weight, log_certainty
 
 
-def _block_totals(
-    densities: Densities, with_certainty: bool, block: Block, ignore_labels: bool = False
-) -> Array:
+def _block_totals(densities: Densities, with_certainty: bool, block: Block) -> Array:
     xp, block = namespace(block.rows), block.counted()
-    block = block._replace(labels=None) if ignore_labels else block
     if block.rows.shape[0] == 0:
         return np.zeros(3)
 

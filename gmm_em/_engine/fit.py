@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
@@ -32,9 +34,9 @@ class Start(ABC):
     @abstractmethod
     def begin(self, attempt: int) -> Beginning: ...
 
-    def order(self, parameters: Parameters) -> Array | None:
-        """The order in which to show a fit's components, if not their own."""
-        return None
+    def order(self, parameters: Parameters) -> Array:
+        """The order in which to show a fit's components."""
+        return np.arange(len(parameters.weights))
 
 
 def fit(data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter) -> Result:

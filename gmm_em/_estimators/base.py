@@ -22,14 +22,14 @@ from gmm_em._data.sources import Source
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._distribution.mixture import Mixture, columns_of
+from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.fit import Beginning, Start, fit, fit_in_steps
 from gmm_em._engine.reporting import Reporter, reporter_for
 from gmm_em._engine.result import Result, Stop
-from gmm_em._engine.stopping import Stopping
 from gmm_em._estimators import conversion, storage
 from gmm_em._estimators.fitted import FittedMixture
 from gmm_em._estimators.plan import Plan
-from gmm_em._estimators.streaming import state_after_fit, step_online
+from gmm_em._estimators.streaming import state_after_fit, step_online, without_statistics
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
@@ -74,7 +74,7 @@ class BaseMixture(FittedMixture):
         labels : array-like of shape (n,), optional
             Each row's component where it is known, else -1.
         """
-        return self._fit(open_source(X, sample_weight, labels, 2, self._start_columns()))
+        return self._fit(self._open_to_fit(X, sample_weight, labels))
 
     @default_errstate
     def fit_predict(
@@ -85,7 +85,7 @@ class BaseMixture(FittedMixture):
         labels: ArrayLike | None = None,
     ) -> Array:
         """`fit`, and return each row's component, (n,)."""
-        source = open_source(X, sample_weight, labels, 2, self._start_columns())
+        source = self._open_to_fit(X, sample_weight, labels)
         self._fit(source)
         found = self.labels_.copy() if hasattr(self, "labels_") else self._assign(source)
         return in_library_of(X, found)
@@ -107,10 +107,10 @@ class BaseMixture(FittedMixture):
             yield from iter(default_errstate(partial(next, steps, None)), None)
 
     def _steps(self, X: Any, sample_weight: Any, labels: Any) -> Generator[FitStep, None, None]:
-        source = open_source(X, sample_weight, labels, 2, self._start_columns())
-        with self._fitting(source) as (data, start, stopping, reporter):
-            for result in fit_in_steps(data, start, stopping, reporter):
-                self._keep(result, data, start)
+        source = self._open_to_fit(X, sample_weight, labels)
+        with self._fitting(source) as (data, plan, start, reporter):
+            for result in fit_in_steps(data, start, plan.stopping, reporter):
+                self._keep(result, data, plan, start)
                 if result.stop is not Stop.NOT_YET or not result.history:
                     self._finish(result, data)
                 if result.history:
@@ -134,7 +134,9 @@ class BaseMixture(FittedMixture):
         """Take one step of online EM on a batch (n, d). An unfitted model is fitted to it."""
         is_fitted = hasattr(self, "means_")
         expected = self._columns() if is_fitted else self._start_columns()
-        source = open_source(X, sample_weight, None, 0 if is_fitted else 2, expected)
+        source = open_source(
+            X, sample_weight, None, 0 if is_fitted else self._fewest_rows(), expected
+        )
         with rolled_back_on_failure(self):
             if is_fitted:
                 self._step_online(source)
@@ -171,20 +173,29 @@ class BaseMixture(FittedMixture):
         """The columns of any model that the next fit starts from."""
         if self.warm_start is True and hasattr(self, "means_"):
             return self._columns()
-        return columns_of(self.init_params) if isinstance(self.init_params, Mixture) else UNKNOWN
+        return columns_of(mixture) if (mixture := self._start_mixture()) else UNKNOWN
+
+    def _start_mixture(self) -> Mixture | None:
+        return self.init_params if isinstance(self.init_params, Mixture) else None
+
+    def _open_to_fit(self, X: Any, sample_weight: Any, labels: Any) -> Source:
+        return open_source(X, sample_weight, labels, self._fewest_rows(), self._start_columns())
+
+    def _fewest_rows(self) -> int:
+        return 2
 
     @abstractmethod
     def _plan(self, source: Source) -> Plan: ...
 
     def _fit(self, source: Source) -> Self:
-        with shared_helpers(), self._fitting(source) as (data, start, stopping, reporter):
-            result = fit(data, start, stopping, reporter)
-            self._keep(result, data, start)
+        with shared_helpers(), self._fitting(source) as (data, plan, start, reporter):
+            result = fit(data, start, plan.stopping, reporter)
+            self._keep(result, data, plan, start)
             self._finish(result, data)
         return self
 
     @contextmanager
-    def _fitting(self, source: Source) -> Iterator[tuple[TrainingData, Start, Stopping, Reporter]]:
+    def _fitting(self, source: Source) -> Iterator[tuple[TrainingData, Plan, Start, Reporter]]:
         """All that the engine needs. A failure inside leaves the estimator as it was."""
         with rolled_back_on_failure(self):
             plan, is_warm = self._plan(source), self.warm_start and hasattr(self, "means_")
@@ -195,27 +206,36 @@ class BaseMixture(FittedMixture):
             resumed = self._resumed(plan, model) if is_warm else None
             start = choose_start(plan.request(data, model), plan.init, resumed)
             with closing(reporter_for(self.verbose, self.verbose_interval)) as reporter:
-                yield data, start, plan.stopping, reporter
+                yield data, plan, start, reporter
 
     def _resumed(self, plan: Plan, model: Model) -> Beginning:
         # Under "auto", a change since the last data says nothing about this data.
         earlier = (
             [] if plan.stopping.tol is None else [float(getattr(self, "lower_bound_", -np.inf))]
         )
-        return Beginning(model, plan.fixed.over(self._parameters()), earlier, is_warm=True)
+        return Beginning(model, model.admit(self._carried_on(plan)), earlier, is_warm=True)
 
-    def _keep(self, result: Result, data: TrainingData, start: Start) -> None:
+    def _carried_on(self, plan: Plan) -> Parameters:
+        """The fitted parameters, less any noise that the plan has no place for."""
+        parameters = self._parameters()
+        if hasattr(self, "noise_weight_") and not plan.noise:
+            return parameters.changed(weights=parameters.weights / parameters.weights.sum())
+        return parameters
+
+    def _keep(self, result: Result, data: TrainingData, plan: Plan, start: Start) -> None:
         source, parameters = data.source, result.parameters
         validate_data(self, source.header, skip_check_array=True)
         order = start.order(parameters)
-        self._write(parameters if order is None else parameters.take(order), source.dtype)
+        self._write(parameters.take(order), source.dtype, result.model)
         self._units = source.columns.units
         self.n_parameters_ = result.model.count_parameters(*parameters.means.shape)
         self.converged_ = result.stop is Stop.CONVERGED
         self.n_iter_ = len(result.history)
         self.lower_bound_ = source.dtype(result.objective)
         self.lower_bounds_ = list(np.array(result.history, source.dtype))
-        self._stream = state_after_fit(result, data.totals.weight)
+        self._stream = state_after_fit(plan, data, result, order)
+        if "sums" in self._stream:
+            self._stream["checksum"] = self._checksum()
         self.__dict__.pop("labels_", None)
 
     def _finish(self, result: Result, data: TrainingData) -> None:
@@ -226,7 +246,7 @@ class BaseMixture(FittedMixture):
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     def _assign(self, source: Source) -> Array:
-        return scoring.evaluate(source, self._parameters().densities, BEST)
+        return scoring.evaluate(source, self._densities(), BEST)
 
     def _check_same_model(self, plan: Plan, source: Source, caller: str) -> None:
         n_components, d = np.shape(self.means_)
@@ -259,11 +279,11 @@ class BaseMixture(FittedMixture):
         self._check_same_model(plan, source, "partial_fit")
         if source.totals.n_rows == 0:
             return
-        state, dtype = dict(getattr(self, "_stream", {})), self._dtype()
+        state, dtype = getattr(self, "_stream", {}), self._dtype()
         if state.get("checksum") != self._checksum():  # The attributes were edited by hand.
-            state.pop("sums", None)
-        state, step = step_online(state, source, plan, self._parameters(), dtype)
-        self._write(step.after, dtype)
+            state = without_statistics(state)
+        state, step, model = step_online(state, source, plan, self._carried_on(plan), dtype)
+        self._write(step.after, dtype, model)
         self._stream = state | {"checksum": self._checksum()}
         self.n_iter_ = getattr(self, "n_iter_", 0) + 1
         self.lower_bound_ = dtype(step.objective)

@@ -29,6 +29,8 @@ def to_sklearn(model: Any) -> Any:
     from sklearn.mixture import GaussianMixture
 
     check_is_fitted(model)
+    if hasattr(model, "noise_weight_"):
+        raise ValueError("GaussianMixture has no noise. model.mixture_ is the Gaussian part.")
     peer, ours = GaussianMixture(), deepcopy(model.get_params())
     # Values that GaussianMixture would refuse give way to its defaults.
     if ours["init_params"] not in ("kmeans", "k-means++", "random", "random_from_data"):

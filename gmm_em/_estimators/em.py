@@ -1,6 +1,6 @@
 """EMGaussianMixture: its parameters. Its methods are in `base` and `fitted`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators import conversion
 from gmm_em._estimators.base import BaseMixture
 from gmm_em._estimators.plan import Plan, make_plan
+from gmm_em._models.prior import Prior
 
 
 class EMGaussianMixture(BaseMixture):
@@ -50,12 +51,20 @@ class EMGaussianMixture(BaseMixture):
         previous value, or in any one responsibility.
     accelerate : bool or "auto", default="auto"
         Whether to extrapolate, with a safeguard. "auto" does so if ``tol`` is "auto".
-    fixed : collection of {"weights", "means", "covariances"}, default=()
-        What stays at its given initial value.
+    fixed : collection of {"weights", "means", "covariances"}, or mapping, default=()
+        What stays at its given initial value. A mapping, such as ``{"means": [0]}``, holds
+        those components' values and fits the others.
+    prior : Prior, optional
+        EM then finds the posterior mode.
+    noise : bool or float, default=False
+        Adds a background of constant density: one over the volume of the rows' bounding box,
+        or the number given. `predict` gives -1 for it, and `predict_proba` a last column.
 
     Attributes
     ----------
     weights_ : array of shape (K,)
+    noise_weight_ : float
+        With ``noise``; ``weights_`` then sum to the rest.
     means_ : array of shape (K, d)
     covariances_, precisions_, precisions_cholesky_ : array
         Of shape (K,) for "spherical" and VII; (d, d) for "tied" and EEE; (K, d) for "diag"
@@ -64,11 +73,12 @@ class EMGaussianMixture(BaseMixture):
     n_iter_ : int
         The winning run's passes over all rows.
     lower_bound_ : float
-        The log-likelihood per row before the last M-step.
+        The objective per row before the last M-step: the log-likelihood, plus any log prior.
     lower_bounds_ : list of n_iter_ floats
     labels_ : array of shape (n,)
         The training rows' components, after a finished fit to data in host memory.
     mixture_ : Mixture
+        The Gaussian part.
     n_parameters_ : int
         The number of free parameters.
     n_features_in_ : int
@@ -95,7 +105,9 @@ class EMGaussianMixture(BaseMixture):
         verbose_interval: int = 10,
         stop_on: str = "likelihood",
         accelerate: bool | str = "auto",
-        fixed: Collection[str] = (),
+        fixed: Collection[str] | Mapping[str, Collection[int]] = (),
+        prior: Prior | None = None,
+        noise: bool | float = False,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -114,6 +126,8 @@ class EMGaussianMixture(BaseMixture):
         self.stop_on = stop_on
         self.accelerate = accelerate
         self.fixed = fixed
+        self.prior = prior
+        self.noise = noise
 
     @classmethod
     def from_parameters(
@@ -125,6 +139,15 @@ class EMGaussianMixture(BaseMixture):
     ) -> Self:
         """A fitted estimator with weights (K,), means (K, d) and covariances of that type."""
         return conversion.from_parameters(cls, weights, means, covariances, covariance_type)
+
+    def _start_mixture(self) -> Mixture | None:
+        return super()._start_mixture() or self._prior_mixture()
+
+    def _fewest_rows(self) -> int:
+        return 1 if self._prior_mixture() else super()._fewest_rows()
+
+    def _prior_mixture(self) -> Mixture | None:
+        return self.prior.mixture if isinstance(self.prior, Prior) else None
 
     def _plan(self, source: Source) -> Plan:
         return make_plan(self, source)

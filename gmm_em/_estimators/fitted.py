@@ -1,5 +1,6 @@
 """The fitted half of the estimator: its attributes, and all that reads them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from gmm_em._data.tables import as_floats, float_type
 from gmm_em._distribution import sampling, scoring
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.mixture import Mixture, mixture_of
+from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
+from gmm_em._distribution.sampling import seed_from
 from gmm_em._models.covariance_models import covariance_model
-from gmm_em._models.gaussian import count_parameters
-from gmm_em._models.regularisers import float32_floor
+from gmm_em._models.gaussian import GaussianModel
+from gmm_em._models.protocol import Model
+from gmm_em._models.regularisers import Ridge, float32_floor
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of, is_foreign, to_device
 
 
@@ -93,12 +97,17 @@ class FittedMixture(DensityMixin, BaseEstimator):
         labels : array of shape (n_samples,)
         """
         state = self.random_state if random_state is None else random_state
-        return sampling.draw(*self._read("covariances_"), n_samples, state, self._dtype())
+        seed = seed_from(state)
+        rows, labels = sampling.draw(*self._read("covariances_"), n_samples, seed, self._dtype())
+        if hasattr(self, "noise_weight_"):
+            sampling.add_noise(rows, labels, Noise(*self._noise), self.noise_weight_, seed)
+        return rows, labels
 
     @property
     def mixture_(self) -> Mixture:
         """The distribution that ``weights_``, ``means_`` and ``covariances_`` now describe."""
         weights, means, stack, geometry = self._read("covariances_")
+        weights = weights / weights.sum() if hasattr(self, "noise_weight_") else weights
         weights = np.maximum(weights, LEAST_WEIGHT)
         return mixture_of(
             Parameters.of(weights, means.copy(), stack.copy(), geometry), self._columns()
@@ -125,13 +134,29 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def _count_parameters(self) -> int:
         """For a model that was not fitted here, and so has nothing fixed."""
-        return count_parameters(covariance_model(self.covariance_type), *np.shape(self.means_))
+        return GaussianModel(covariance_model(self.covariance_type), Ridge(0)).count_parameters(
+            *np.shape(self.means_)
+        )
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Densities]:
-        arrays = self._read("precisions_cholesky_")
+        self._check_fitted()
         source = open_source(X, sample_weight, expected=self._columns())
         self._check_columns(source)
-        return source, densities_from_cholesky(*arrays, source.n_rows_at_hand)
+        return source, self._densities(source.n_rows_at_hand)
+
+    def _densities(self, n_rows: float = math.inf) -> Densities:
+        densities = densities_from_cholesky(*self._read("precisions_cholesky_"), n_rows)
+        if hasattr(self, "noise_weight_"):
+            return Noise(*self._noise).added_to(densities, self.noise_weight_)
+        return densities
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "means_"):  # check_is_fitted takes longer than scoring a row.
+            check_is_fitted(self)
+        if np.ndim(self.means_) != 2:
+            raise ValueError(
+                f"means_ should have the shape (K, d), but got {np.shape(self.means_)}."
+            )
 
     def _columns(self) -> Columns:
         """Those of the fit. Their units are unknown if it was made elsewhere, or in format 1."""
@@ -162,18 +187,17 @@ class FittedMixture(DensityMixin, BaseEstimator):
         offsets = densities_from_cholesky(
             weights, *self._read("precisions_cholesky_")[1:], 0
         ).offsets
-        deviances = scoring.evaluate(source, densities, DEVIANCES)
+        deviances = scoring.evaluate(source, densities._replace(background=None), DEVIANCES)
         return in_library_of(
             X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2
         )
 
     def _read(self, name: str) -> tuple[Array, Array, Array, Geometry]:
         """Weights, means and the stack in the named attribute, as float64, and its geometry."""
-        if not hasattr(self, "means_"):
-            check_is_fitted(self)
+        self._check_fitted()
         means = np.ascontiguousarray(as_floats(self.means_, "means_"))
         weights = as_floats(self.weights_, "weights_")
-        if means.ndim != 2 or weights.shape != means.shape[:1]:
+        if weights.shape != means.shape[:1]:
             raise ValueError(
                 f"weights_ and means_ should have the shapes (K,) and (K, d), but got "
                 f"{weights.shape} and {means.shape}."
@@ -204,7 +228,9 @@ class FittedMixture(DensityMixin, BaseEstimator):
         densities = densities_from_cholesky(weights, means.copy(), cholesky.copy(), geometry)
         return Parameters(weights, densities.means, covariances.copy(), geometry, densities)
 
-    def _write(self, parameters: Parameters, dtype: type[np.floating]) -> None:
+    def _write(
+        self, parameters: Parameters, dtype: type[np.floating], model: Model | None = None
+    ) -> None:
         """Set the attributes that describe the distribution."""
         weights, means, covariances, geometry = parameters[:4]
         n_components, d = means.shape
@@ -223,3 +249,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
         self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
         self._fitted_as = self.covariance_type, n_components, d
+        for name in "noise_weight_", "_noise":
+            self.__dict__.pop(name, None)
+        if model and model.noise:
+            self.noise_weight_, self._noise = parameters.noise_weight, tuple(model.noise)

@@ -1,8 +1,11 @@
 """From an estimator's parameters to a model and a start."""
 
 import math
+import operator
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,16 +15,25 @@ from gmm_em._data.tables import read_table
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.mixture import Mixture, columns_of, parameters_of
+from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import standing_alone
-from gmm_em._distribution.validation import checked_array, checked_stack, checked_weights
+from gmm_em._distribution.validation import (
+    WEIGHT_ROUNDING,
+    checked_array,
+    checked_stack,
+    checked_weights,
+)
 from gmm_em._engine.stopping import AUTO_TOL, Stopping
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._models.covariance_models import MODELS, CovarianceModel, covariance_model
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._models.given import Given
-from gmm_em._models.regularisers import Regulariser, choose_regulariser
+from gmm_em._models.given import Fixed, Given, Held
+from gmm_em._models.prior import Prior, pseudo_rows
+from gmm_em._models.regularisers import choose_regulariser
+from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
+from gmm_em._starts.moments import sample_moments
 from gmm_em._starts.named import NAMED_STARTS
 from gmm_em._starts.request import StartRequest
 
@@ -30,6 +42,7 @@ _INITIAL_VALUES = {
     "means": "means_init",
     "covariances": "precisions_init",
 }
+Measures = dict[str, Array]
 _COPIES = 8  # Of the parameters, with their factors and sums, that even plain EM holds at once.
 
 
@@ -44,20 +57,46 @@ class Plan:
     init: str | None
     n_init: int
     given: Given
-    fixed: Given
+    fixed: Fixed
+    prior: Prior | None
+    noise: bool | float
     random_state: Any
 
     def model(self, data: TrainingData) -> GaussianModel:
         self._check_rows(data)
-        regulariser = choose_regulariser(self.reg_covar, lambda: data.remembered(measure_floor))
         coverage = data.coverage if self.stopping.tol is None or self.stopping.accelerate else None
         # With explicit values only the likelihood counts, as in GaussianMixture.
         return replace(
-            self.bare_model(regulariser), coverage=coverage, is_guarded=self.reg_covar is None
+            self.model_from(self.measure(data), data.n_features, data.totals.weight),
+            coverage=coverage,
+            is_guarded=self.reg_covar is None,
         )
 
-    def bare_model(self, regulariser: Regulariser) -> GaussianModel:
-        return GaussianModel(self.covariance_model, regulariser, self.fixed)
+    def model_from(self, measures: Measures, d: int, weight: float) -> GaussianModel:
+        """The model for rows of this total weight."""
+        prior = noise = None
+        if self.prior:
+            moments = partial(operator.itemgetter("mean", "covariance"), measures)
+            prior = pseudo_rows(self.prior, self.covariance_model, self.n_components, d, moments)
+        regulariser = choose_regulariser(
+            self.reg_covar, lambda: prior.least_variances(weight) if prior else measures["floor"]
+        )
+        if self.noise:
+            density = None if self.noise is True else self.noise
+            noise = Noise.around(measures["low"], measures["high"], regulariser.variances, density)
+        return GaussianModel(self.covariance_model, regulariser, self.fixed, prior, noise)
+
+    def measure(self, data: TrainingData) -> Measures:
+        """What the model needs to know of the data beforehand."""
+        found: Measures = {}
+        if self.reg_covar is None and not self.prior:
+            found["floor"] = data.remembered(measure_floor)
+        if self.noise:
+            found |= {"low": data.summary.low, "high": data.summary.high}
+        if self.prior and not self.prior.mixture:
+            is_dense = self.covariance_model.geometry.is_dense
+            found["mean"], found["covariance"] = data.remembered(sample_moments, is_dense)
+        return found
 
     def request(self, data: TrainingData, model: GaussianModel) -> StartRequest:
         return StartRequest(
@@ -66,7 +105,7 @@ class Plan:
 
     def _check_rows(self, data: TrainingData) -> None:
         n_components, totals = self.n_components, data.totals
-        if totals.n_rows < n_components:
+        if totals.n_rows < n_components and not (self.prior and self.prior.mixture):
             raise ValueError(
                 f"Expected n_samples >= n_components but got n_components = {n_components}, "
                 f"n_samples = {totals.n_rows}"
@@ -90,7 +129,9 @@ def make_plan(estimator: Any, source: Source) -> Plan:
     read.flag("warm_start")
     read.verbose()
     read.count("verbose_interval", 1)
-    given, init = _given(read, model.geometry, n_components, source), "auto"
+    read.require("prior", isinstance(estimator.prior, Prior | None), "a Prior or None")
+    noise = _noise(read)
+    given, init = _given(read, model.geometry, n_components, source, bool(noise)), "auto"
     if not isinstance(estimator.init_params, Mixture):
         init = read.option("init_params", ("auto", *NAMED_STARTS), " or a Mixture")
     return Plan(
@@ -101,7 +142,9 @@ def make_plan(estimator: Any, source: Source) -> Plan:
         init=None if init == "auto" else init,
         n_init=read.count("n_init", 1),
         given=given,
-        fixed=_fixed(read, given),
+        fixed=_fixed(read, given, model, n_components, bool(noise)),
+        prior=estimator.prior,
+        noise=noise,
         random_state=read.random_state(),
     )
 
@@ -114,21 +157,39 @@ def _stopping(read: Arguments) -> Stopping:
     return Stopping(read.option("stop_on", AUTO_TOL), tol, read.count("max_iter", 0), accelerate)
 
 
-def _given(read: Arguments, geometry: Geometry, n_components: int, source: Source) -> Given:
+def _noise(read: Arguments) -> bool | float:
+    value = read.estimator.noise
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    read.require(
+        "noise",
+        isinstance(value, Real) and 0 < float(value) < math.inf,
+        "a bool or a positive density",
+    )
+    return float(value)
+
+
+def _given(
+    read: Arguments, geometry: Geometry, n_components: int, source: Source, has_noise: bool
+) -> Given:
     estimator, d = read.estimator, source.n_features
     weights = means = covariances = None
-    if isinstance(mixture := estimator.init_params, Mixture):
-        if mixture.means.shape != (n_components, d):
-            raise ValueError(
-                f"init_params is a {mixture!r}, but n_components={n_components} and X has {d} "
-                "columns."
-            )
-        columns_of(mixture).check_names(source.columns)
-        weights, means, covariances = parameters_of(mixture).converted(geometry)[:3]
+    for name, mixture in (
+        ("prior", estimator.prior and estimator.prior.mixture),
+        ("init_params", estimator.init_params),
+    ):
+        if isinstance(mixture, Mixture):
+            if mixture.means.shape != (n_components, d):
+                raise ValueError(
+                    f"{name} holds a {mixture!r}, but n_components={n_components} and X has {d} "
+                    "columns."
+                )
+            columns_of(mixture).check_names(source.columns)
+            weights, means, covariances = parameters_of(mixture).converted(geometry)[:3]
     for name in _INITIAL_VALUES.values():
         read.require(name, not np.isscalar(getattr(estimator, name)), "an array-like or None")
     if estimator.weights_init is not None:
-        weights = checked_weights(estimator.weights_init, n_components)
+        weights = checked_weights(estimator.weights_init, n_components, may_fall_short=has_noise)
     if estimator.means_init is not None:
         means = estimator.means_init
         if np.shape(means) == (n_components, d):  # A table, with names and times as X has them.
@@ -144,13 +205,39 @@ def _given(read: Arguments, geometry: Geometry, n_components: int, source: Sourc
     return Given(weights, means, covariances)
 
 
-def _fixed(read: Arguments, given: Given) -> Given:
-    names = read.estimator.fixed
-    names = (names,) if isinstance(names, str) else names
-    is_valid = isinstance(names, Collection) and not isinstance(names, Mapping)
-    is_valid = is_valid and all(name in Given._fields for name in names)
-    read.require("fixed", is_valid, f"a collection of names among {list(Given._fields)}")
-    for name in names:
-        if getattr(given, name) is None:
+def _fixed(
+    read: Arguments, given: Given, model: CovarianceModel, n_components: int, has_noise: bool
+) -> Fixed:
+    asked = read.estimator.fixed
+    asked = (asked,) if isinstance(asked, str) else asked
+    expected = f"a collection of names among {list(Given._fields)}, or a mapping from them to "
+    expected += f"positions below {n_components}"
+    read.require(
+        "fixed",
+        isinstance(asked, Collection) and all(name in Given._fields for name in asked),
+        expected,
+    )
+    found = {}
+    for name in asked:
+        positions = np.ravel(asked[name] if isinstance(asked, Mapping) else range(n_components))
+        if positions.size == 0:
+            continue
+        is_valid = (
+            positions.dtype.kind in "iu"
+            and -n_components <= positions.min() <= positions.max() < n_components
+        )
+        read.require("fixed", is_valid, expected)
+        if (values := getattr(given, name)) is None:
             raise ValueError(f"fixed holds {name!r}, so {_INITIAL_VALUES[name]} must be given.")
-    return Given(**{name: getattr(given, name) for name in names})
+        is_fixed = np.isin(np.arange(n_components), positions % n_components)
+        if name == "covariances" and "E" in model.letters and not is_fixed.all():
+            raise ValueError(
+                f"covariance_type={read.estimator.covariance_type!r} ties the covariances to each "
+                "other, so fixed must hold all of them or none."
+            )
+        if name == "weights" and has_noise and values[is_fixed].sum() > 1 - WEIGHT_ROUNDING:
+            raise ValueError(
+                "The fixed weights leave nothing for the noise: they must sum to less than one."
+            )
+        found[name] = Held(values, is_fixed[: len(values)])
+    return Fixed(**found)

@@ -106,7 +106,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
     ) -> Self:
         """Fit every candidate. The arguments are those of `EMGaussianMixture.fit`."""
         template = self._template()
-        source = open_source(X, sample_weight, labels, 2, template._start_columns())
+        source = template._open_to_fit(X, sample_weight, labels)
         with shared_helpers(), rolled_back_on_failure(self):
             self.__dict__.pop("best_estimator_", None)  # Or its names would pass for ours.
             validate_data(self, source.header, skip_check_array=True)
@@ -133,6 +133,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
             template._keep(
                 best.result,
                 data,
+                best.plan,
                 choose_start(best.plan.request(data, best.result.model), best.plan.init),
             )
             template._finish(best.result, data)

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,19 +15,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from gmm_em._data.tables import read_numbers
 from gmm_em._distribution.mixture import Mixture
+from gmm_em._models.prior import Prior
 from gmm_em._runtime.memory import TooLargeError, require_memory
 
 FORMAT_VERSION = 2
 VERSION_KEY = "_format_version"
 _HEADER = "gmm_em"
-_PRIVATE_STATE = ("_fitted_as", "_stream", "_units")
+_PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise")
+_NEW_IN_FORMAT_2 = {"prior": None, "noise": False}
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """An estimator's state, from a file or a pickle, in today's format."""
     state = dict(state)
-    _check_version(state.pop(VERSION_KEY))
-    return state
+    _check_version(version := state.pop(VERSION_KEY))
+    return _NEW_IN_FORMAT_2 | state if version == 1 else state
 
 
 def _check_version(version: int) -> None:
@@ -114,14 +117,16 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return ["scalar", [value.dtype.str, value.item()]]
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return ["dict", {key: _encode(v, f"{name}.{key}", arrays) for key, v in value.items()}]
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | range):
         kind = "list" if isinstance(value, list) else "tuple"
         return [kind, [_encode(v, f"{name}.{i}", arrays) for i, v in enumerate(value)]]
     if isinstance(value, Mixture):
         _, arguments, state = value.__reduce__()
         return ["Mixture", _encode(arguments, name, arrays), _encode(state, name, arrays)]
+    if isinstance(value, Prior):
+        return ["Prior", _encode(vars(value), name, arrays)]
     if isinstance(value, np.random.RandomState):
         return ["RandomState", _encode(value.get_state(legacy=False), name, arrays)]
     if isinstance(value, np.random.Generator):
@@ -149,6 +154,9 @@ def _decode(value: Any, arrays: Any) -> Any:
             for state in states:  # Format 1 has none.
                 mixture.__setstate__(_decode(state, arrays))
             return mixture
+        case "Prior", parts:
+            vars(prior := Prior()).update(_decode(parts, arrays))
+            return prior
         case "RandomState" | "Generator" as kind, parts:
             state = _decode(parts, arrays)
             known = {bits.__name__: bits for bits in np.random.BitGenerator.__subclasses__()}

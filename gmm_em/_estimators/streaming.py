@@ -6,48 +6,63 @@ import numpy as np
 
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.sources import Source
+from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.online import Stream, online_step
 from gmm_em._engine.result import Result
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.floor import constant_columns, floor_after_batch, floor_without_rows
-from gmm_em._models.gaussian import implied_statistics
-from gmm_em._models.protocol import Step
-from gmm_em._models.regularisers import choose_regulariser
+from gmm_em._models.protocol import Model, Step
+from gmm_em._runtime.arrays import Array
 
 State = dict[str, Any]
 _IMPORTED_WEIGHT = 1000.0  # What a model that was not fitted here is taken to have seen.
+_STATISTICS = "centres", "sums", "squares", "noise_count"
 
 
-def state_after_fit(result: Result, weight: float) -> State:
-    regulariser = result.model.regulariser
-    floor = regulariser.variances if regulariser.keeps_climb else None
-    return {"weight": weight, "first_weight": weight, "floor": floor}
+def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array) -> State:
+    weight, regulariser = data.totals.weight, result.model.regulariser
+    state = {"weight": weight, "first_weight": weight, **plan.measure(data)}
+    state["floor"] = regulariser.variances if "floor" in state else None
+    if plan.prior and result.statistics:  # The parameters do not tell rows from pseudo-rows.
+        state |= _as_state(result.statistics.take(order) * (1 / weight))
+    return state
+
+
+def without_statistics(state: State) -> State:
+    return {name: value for name, value in state.items() if name not in _STATISTICS}
 
 
 def step_online(
     state: State, batch: Source, plan: Plan, parameters: Parameters, dtype: Any
-) -> tuple[State, Step]:
+) -> tuple[State, Step, Model]:
     """``state`` has no statistics if the parameters are all that is known of the earlier rows."""
-    d, floor = batch.n_features, state.get("floor")
+    state, d = (
+        {"weight": _IMPORTED_WEIGHT, "first_weight": _IMPORTED_WEIGHT} | state,
+        batch.n_features,
+    )
     was_constant = np.zeros(d, bool)
-    if plan.reg_covar is None:
+    if plan.reg_covar is None and not plan.prior:
+        floor = state.get("floor")
         floor = floor_without_rows(parameters) if floor is None or len(floor) != d else floor
         was_constant = constant_columns(floor, parameters, dtype)
-        floor = floor_after_batch(floor, parameters, batch, dtype)
-    model = plan.bare_model(choose_regulariser(plan.reg_covar, lambda: floor))
+        state["floor"] = floor_after_batch(floor, parameters, batch, dtype)
+    try:
+        model = plan.model_from(state, d, state["weight"] + batch.totals.weight)
+    except KeyError:
+        raise ValueError(
+            "partial_fit cannot add a prior or noise to a model fitted without."
+        ) from None
     if "sums" in state:
-        running = Statistics(state["centres"], state["sums"], state["squares"], 0.0)
+        centres, sums, squares, noise_count = (state.get(name, 0.0) for name in _STATISTICS)
+        running = Statistics(centres, sums, squares, 0.0, noise_count)
     else:
-        running = implied_statistics(*parameters[:3], model)
+        running = model.implied_statistics(*parameters[:3])
         model.geometry.diagonals(running.squares)[:, was_constant] = 0  # That was only the floor.
-    weights = (state.get(name, _IMPORTED_WEIGHT) for name in ("weight", "first_weight"))
-    stream, step = online_step(Stream(running, *weights), batch, model, parameters)
-    running = stream.running
-    statistics = {"centres": running.centres, "sums": running.sums, "squares": running.squares}
-    return {
-        "weight": stream.weight,
-        "first_weight": stream.first_weight,
-        "floor": floor,
-        **statistics,
-    }, step
+    stream = Stream(running, state["weight"], state["first_weight"])
+    stream, step = online_step(stream, batch, model, parameters)
+    return state | {"weight": stream.weight} | _as_state(stream.running), step, model
+
+
+def _as_state(statistics: Statistics) -> State:
+    return {name: getattr(statistics, name) for name in _STATISTICS}

@@ -17,7 +17,6 @@ from gmm_em._distribution import scoring
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
 from gmm_em._estimators.plan import Plan
-from gmm_em._models.gaussian import count_parameters
 from gmm_em._starts.choice import choose_start
 from gmm_em._starts.search.search import Effort
 
@@ -94,9 +93,9 @@ def _fitted(
 ) -> Candidate:
     plan, source, totals = candidate.plan, data.source, data.source.totals
     n_components, d = plan.n_components, source.n_features
-    size = count_parameters(plan.covariance_model, n_components, d, plan.fixed)
+    size = plan.model_from(plan.measure(data), d, totals.weight).count_parameters(n_components, d)
     outcome = Candidate(candidate.name, plan, size)
-    fewest = plan.covariance_model.fewest_rows(n_components, d)
+    fewest = 0 if plan.prior else plan.covariance_model.fewest_rows(n_components, d)
     if totals.weight / totals.row_weight < fewest - 0.5 or totals.n_rows < n_components:
         return replace(outcome, skipped=f"Too few rows: this model needs {fewest}.")
     if totals.last_label >= n_components:

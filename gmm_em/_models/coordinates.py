@@ -24,6 +24,8 @@ def unflatten(position: Array, near: Parameters, model: Model) -> Parameters | N
     weights, means, covariances = _parts(position, near)
     if (weights < _LEAST_KEPT * near.weights).any():
         return None
+    if (noise := near.noise_weight) > _LIGHTEST and 1 - weights.sum() < _LEAST_KEPT * noise:
+        return None
     if not is_positive_definite(covariances - _LEAST_KEPT * near.covariances):
         return None
     try:
@@ -38,8 +40,9 @@ def gradient(at: Parameters, step: Array) -> Array:
     geometry, precisions = at.geometry, at.precisions
     columns_per_number = means.shape[1] // covariances.shape[-1]
     halves = 0.5 * columns_per_number * geometry.per_matrix(at.weights)
+    from_noise = weights.sum() / noise if (noise := at.noise_weight) > _LIGHTEST else 0.0
     slopes = (
-        weights / np.maximum(at.weights, _LIGHTEST),
+        weights / np.maximum(at.weights, _LIGHTEST) + from_noise,
         geometry.times(precisions, means) * at.weights[:, None],
         geometry.between(precisions, covariances) * halves,
     )

@@ -20,6 +20,7 @@ _TURNS_FROM_COLD = 2000  # For an M-step that stands alone.
 
 class CovarianceModel(ABC):
     geometry: Geometry
+    letters: str  # Whether volume, shape and orientation are Equal, Variable or the Identity.
 
     @abstractmethod
     def estimate(
@@ -41,7 +42,7 @@ class CovarianceModel(ABC):
 
 
 class Full(CovarianceModel):
-    geometry = FULL
+    geometry, letters = FULL, "VVV"
 
     def estimate(
         self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None
@@ -56,7 +57,7 @@ class Full(CovarianceModel):
 
 
 class Tied(CovarianceModel):
-    geometry = TIED
+    geometry, letters = TIED, "EEE"
 
     def estimate(
         self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None
@@ -71,7 +72,7 @@ class Tied(CovarianceModel):
 
 
 class AxisAligned(CovarianceModel):
-    geometry = DIAG
+    geometry, letters = DIAG, "VVI"
 
     def estimate(
         self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None
@@ -86,7 +87,7 @@ class AxisAligned(CovarianceModel):
 
 
 class Round(AxisAligned):
-    geometry = SPHERICAL
+    geometry, letters = SPHERICAL, "VII"
 
     def estimate(
         self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None
@@ -112,6 +113,7 @@ class Constrained(CovarianceModel):
 
     def __post_init__(self) -> None:
         self.geometry = DIAG if self.orientation == "I" else FULL
+        self.letters = self.volume + self.form + self.orientation
 
     def estimate(
         self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None

@@ -7,6 +7,7 @@ from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
@@ -26,8 +27,13 @@ class Model(ABC):
 
     geometry: Geometry
     regulariser: Regulariser
+    noise: Noise | None
     #: The fraction of the rows that observe each scarce column, if there is any.
     coverage: Array | None
+
+    @abstractmethod
+    def admit(self, start: Parameters) -> Parameters:
+        """A start, with whatever this model insists on."""
 
     @abstractmethod
     def prepare(self, parameters: Parameters) -> Densities:

@@ -7,7 +7,7 @@ import numpy as np
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.fit import Beginning, Start
 from gmm_em._models.floor import measure_floor
-from gmm_em._models.given import NOTHING
+from gmm_em._models.given import NOTHING_FIXED
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
 from gmm_em._starts.partly_given import around_given_means, matched_to_given
@@ -31,7 +31,7 @@ def choose_start(
         return Ready(resumed)
     if given.n_given == len(given):
         parameters = Parameters.of(*given, request.model.geometry)
-        return Ready(Beginning(request.model, parameters), request.n_init)
+        return Ready(request.beginning(parameters), request.n_init)
     if name is not None:
         return Named(request, name, effort)
     return Searched(request, effort) if given.means is None else AroundMeans(request)
@@ -53,12 +53,12 @@ class AroundMeans(Start):
         self.request, self.n_attempts = request, request.n_init
 
     def begin(self, attempt: int) -> Beginning:
-        return Beginning(self.request.model, around_given_means(self.request))
+        return self.request.beginning(around_given_means(self.request))
 
 
 class Named(Start):
     def __init__(self, request: StartRequest, name: str, effort: Effort) -> None:
-        self.model, self.name, self.n_attempts = request.model, name, request.n_init
+        self.request, self.name, self.n_attempts = request, name, request.n_init
         self.starts, self.last_resort = NamedStarts(request), Searched(request, effort)
         is_small = request.data.totals.n_rows <= _MOST_ROWS_TO_COLLAPSE
         if request.model.is_guarded and request.given.means is None and is_small:
@@ -67,7 +67,7 @@ class Named(Start):
     def begin(self, attempt: int) -> Beginning:
         if self.n_spares and attempt + 1 == self.n_attempts + self.n_spares:
             return self.last_resort.begin(attempt)
-        return Beginning(self.model, self.starts.start(self.name))
+        return self.request.beginning(self.starts.start(self.name))
 
 
 class Searched(Start):
@@ -76,17 +76,17 @@ class Searched(Start):
 
     def begin(self, attempt: int) -> Beginning:
         request = self.request
-        free = replace(request.model, fixed=NOTHING, is_guarded=True)
+        free = replace(request.model, fixed=NOTHING_FIXED, is_guarded=True)
         search = Search(request.data, free, request.n_components, request.generator)
         parameters = search.best_start(self.effort)
         if request.given.n_given:
             parameters = matched_to_given(parameters, request.given, search.subsample)
-        return Beginning(replace(search.model, fixed=request.model.fixed), parameters)
+        return request.beginning(parameters, replace(search.model, fixed=request.model.fixed))
 
-    def order(self, parameters: Parameters) -> Array | None:
+    def order(self, parameters: Parameters) -> Array:
         """By their means, unless the user has a say in the components' order."""
         data, means = self.request.data, parameters.means
         if self.request.given.n_given or data.totals.n_labelled:
-            return None
+            return super().order(parameters)
         keys = (means - means[0]) / np.sqrt(data.remembered(measure_floor))
         return np.lexsort(np.round(keys, _ORDER_DIGITS).T[::-1])

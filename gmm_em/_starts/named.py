@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -102,7 +102,7 @@ class NamedStarts:
     @cached_property
     def _model(self) -> GaussianModel:
         """As in scikit-learn, the first covariances are taken about the means that were found."""
-        return replace(self.request.model, fixed=self.request.given._replace(means=None))
+        return self.request.holding(self.request.given._replace(means=None))
 
     def _from_partition(self, block: Block, owners: Array) -> Parameters:
         request = self.request

@@ -1,7 +1,5 @@
 """Completing a start of which the user gives a part."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gmm_em._backends import passes
@@ -38,11 +36,14 @@ def around_given_means(request: StartRequest) -> Parameters:
 
     # Twins would stay twins. They may differ in width or, if they can move, in place.
     starts = [_from_owners(request, _dealt(request, owners, twins, by_place=False), given)]
-    if request.model.fixed.means is None:
+    if not request.model.fixed.means:
         apart = _dealt(request, owners, twins, by_place=True)
         starts.append(_from_owners(request, apart, given._replace(means=None)))
     return max(
-        starts, key=lambda start: Trial(subsample, request.model, start).advance(_TRIAL_STEPS).merit
+        starts,
+        key=lambda start: (
+            Trial(subsample, request.model, request.model.admit(start)).advance(_TRIAL_STEPS).merit
+        ),
     )
 
 
@@ -105,4 +106,4 @@ def _from_owners(request: StartRequest, owners: Array, given: Given) -> Paramete
         everything = (np.full(len(owners), idle / n_components) for idle in is_idle)
         statistics = soft_statistics(block, everything, request.model.geometry) + statistics
         statistics = statistics.centred(statistics.centres)
-    return first_parameters(statistics, replace(request.model, fixed=given), request.data)
+    return first_parameters(statistics, request.holding(given), request.data)

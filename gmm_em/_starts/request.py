@@ -1,6 +1,6 @@
 """What every kind of start is told."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,11 @@ from sklearn.utils import check_random_state
 
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
+from gmm_em._distribution.parameters import Parameters
 from gmm_em._distribution.sampling import seed_from
+from gmm_em._engine.fit import Beginning
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._models.given import Given
+from gmm_em._models.given import Fixed, Given
 
 _SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT = 2**15, 16  # For the starts that need no search.
 
@@ -24,6 +26,14 @@ class StartRequest:
     given: Given
     n_init: int
     random_state: Any
+
+    def beginning(self, parameters: Parameters, model: GaussianModel | None = None) -> Beginning:
+        model = model or self.model
+        return Beginning(model, model.admit(parameters))
+
+    def holding(self, given: Given) -> GaussianModel:
+        """The model, with these values fixed in place of its own, and no noise to share them."""
+        return replace(self.model, fixed=Fixed.all_of(given), noise=None)
 
     @property
     def subsample(self) -> Subsample:

@@ -23,7 +23,7 @@ from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._runtime.arrays import Array
 
-_NO_WEIGHTS = np.empty(0)
+_NO_WEIGHTS = _NO_WIDTHS = np.empty(0)
 _NO_LABELS = np.empty(0, np.int64)
 _NO_SQUARES = np.empty((0, 0, 0))
 # Screening needs columns to leave out, and enough rows and nanoseconds to pay for trying it.
@@ -32,10 +32,11 @@ _FEWEST_SCREENED_COLUMNS, _FEWEST_SCREENED_ROWS, _SHORTEST_SCREENED = 12, 128, 2
 
 def statistics(block: Block, densities: Densities, centres: Array, cutoff: float) -> Statistics:
     n_components, d = densities.means.shape
-    sums = np.zeros((n_components, d + 1))
+    sums = np.zeros((densities.n_outcomes, d + 1))
     squares = np.zeros((*densities.precision_factors.shape[:-1], d))
     log_likelihood = _run(block, densities, centres, cutoff, STATISTICS, sums, stacked(squares))
-    return Statistics(centres, sums, squares, log_likelihood)
+    noise_count = sums[-1, -1] if densities.background else 0.0
+    return Statistics(centres, sums[:n_components], squares, log_likelihood, noise_count)
 
 
 def evaluate(
@@ -45,7 +46,7 @@ def evaluate(
     if wanted == COMPLETED:
         out = np.array(block.rows, np.float64, order="C")
     else:
-        out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else len(densities.means)))
+        out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else densities.n_outcomes))
     cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
     return out, _run(block, densities, centres, cutoff, wanted, out, _NO_SQUARES)
 
@@ -64,7 +65,9 @@ def _run(
         rows = rows.astype(np.float64)
     weights = _NO_WEIGHTS if weights is None else weights
     labels = _NO_LABELS if labels is None else labels
-    fused, model, is_dense = compiled.fused, densities[:3], densities.is_dense
+    fused, is_dense, background = compiled.fused, densities.is_dense, densities.background
+    log_widths = background.log_widths if background else _NO_WIDTHS
+    model = densities.all_offsets, densities.means, densities.precision_factors, log_widths
 
     depth, has_origin = 0, len(centres) < len(densities.means)
     if wanted == COMPLETED:
@@ -72,7 +75,7 @@ def _run(
     elif has_origin and densities.is_shared:
         way = fused.SHARED
     elif _may_screen(block, densities, wanted) and (
-        depth := compiled.screening.CHOOSE_DEPTH[is_dense](rows, *model, cutoff)
+        depth := compiled.screening.CHOOSE_DEPTH[is_dense](rows, *model[:3], cutoff)
     ):
         way = fused.SCREENED
     else:
@@ -97,5 +100,6 @@ def _may_screen(block: Block, densities: Densities, wanted: int) -> bool:
         and n * densities.cost >= _SHORTEST_SCREENED
         and len(densities.means) > 1
         and block.labels is None
+        and not densities.background
         and wanted not in (DISTANCES, DEVIANCES)
     )

@@ -27,6 +27,8 @@ def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -
     for first in range(0, n, height):
         count = height if first + height < n else n - first
         way.measure(rows, first, count, model, room, own)
+        if len(model[0]) > len(model[1]):
+            posterior.add_background(count, room.per_row, room.table)
         gain, density = posterior.infer(
             block, first, count, model[0], request, room.table, room.per_row, room.counts
         )
@@ -44,7 +46,7 @@ def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -
 def _signature(factors: types.Type) -> tuple[types.Type, ...]:
     return (
         types.Tuple([reads(2, layout="A"), reads(1), reads(1, types.int64)]),
-        types.Tuple([reads(1), reads(2), factors]),
+        types.Tuple([reads(1), reads(2), factors, reads(1)]),
         reads(2),
         types.Tuple([types.float64, types.intp, writes(2), writes(3), types.intp]),
     )

@@ -165,6 +165,18 @@ def correct_distances(corrections: Array, n_components: int, count: int, table: 
 
 
 @stage
+def correct_background(
+    log_widths: Array, count: int, starts: Array, gaps: Array, line: int, per_row: Array
+) -> None:
+    """A constant density, integrated over a missing cell, is greater by that column's width."""
+    for row in range(count if len(log_widths) else 0):
+        deviance = 0.0
+        for gap in range(at(starts, (row,)), at(starts, (row + 1,))):
+            deviance -= 2.0 * at(log_widths, (at(gaps, (gap, 1)),))
+        put(per_row, (line, row), deviance)
+
+
+@stage
 def write_completed(
     gaps: Array, n_gaps: int, fills: Array, table: Array, first: int, out: Array
 ) -> None:

@@ -219,7 +219,7 @@ def write(counts: Array, sums: Array, squares: Array, request: Request) -> None:
     whole = d // LANES * LANES
     for k in range(len(out)):
         put(out, (k, d), total(load(counts, (k,))))
-        for j in range(d):
+        for j in range(d if k < len(sums) else 0):  # A background has only a count.
             put(out, (k, j), at(sums, (k, j)))
     for s in range(n_slots):
         for i in range(n_lines):

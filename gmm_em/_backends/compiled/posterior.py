@@ -30,7 +30,7 @@ from gmm_em._backends.records import (
 from gmm_em._runtime.arrays import Array
 
 # `per_row` has a line for each number that can be asked of a row, and then these.
-WEIGHT, PEAK, SCALE, LIMIT, N_PER_ROW = range(N_NUMBERS, N_NUMBERS + 5)
+WEIGHT, PEAK, SCALE, LIMIT, BACKGROUND, N_PER_ROW = range(N_NUMBERS, N_NUMBERS + 6)
 
 
 @allocating_stage
@@ -41,6 +41,14 @@ def prepare(n_components: int, height: int) -> tuple[Array, Array, Array]:
         zeros((N_PER_ROW, height + LANES), 0.0),
     )
     return table, per_row, zeros((n_components, LANES), 0.0)
+
+
+@stage
+def add_background(count: int, per_row: Array, table: Array) -> None:
+    """Fill the table's last line. A row that spoils the other lines must spoil this one too."""
+    for row in range(0, count, LANES):
+        spoilt = 0.0 * load(table, (0, row))
+        store(table, (len(table) - 1, row), load(per_row, (BACKGROUND, row)) + spoilt)
 
 
 @stage

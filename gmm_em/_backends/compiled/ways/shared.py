@@ -6,7 +6,7 @@ from gmm_em._backends.compiled import distances, moments, posterior, terms, tile
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
 from gmm_em._backends.compiled.room import Room, make_room
 from gmm_em._backends.compiled.tiles import count_panels
-from gmm_em._backends.compiled.vectors import LANES, at, put, zeros
+from gmm_em._backends.compiled.vectors import LANES, at, load, put, splat, store, zeros
 from gmm_em._backends.records import STATISTICS
 from gmm_em._runtime.arrays import Array
 
@@ -45,10 +45,15 @@ def collect(
     totals, origin, panels, n_panels = own[0], own[1], room.panels, count_panels(count)
     selects = moments.selecting_pays(rows.shape[1], 3, 1.0)
     tiles.fill_tile(rows, first, count if selects else 0, room.sums.tile)
-    weights = room.per_row[posterior.WEIGHT :]
+    weights, n_components = room.per_row[posterior.WEIGHT :], len(model[1])
+    for row in range(0, count if len(room.table) > n_components else 0, LANES):
+        weight = splat(0.0)  # Less what the background takes.
+        for k in range(n_components):
+            weight += load(room.table, (k, row))
+        store(weights, (0, row), weight)
     moments.add(panels, n_panels, weights, 0, 1, model[2], selects, room.sums)
     terms.centre(panels, n_panels, origin)
-    terms.add_sums(panels, n_panels, room.table, len(model[1]), totals)
+    terms.add_sums(panels, n_panels, room.table, n_components, totals)
 
 
 @stage

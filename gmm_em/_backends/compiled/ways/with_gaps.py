@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gmm_em._backends.compiled import distances, gaps, moments, tiles
+from gmm_em._backends.compiled import distances, gaps, moments, posterior, tiles
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
 from gmm_em._backends.compiled.room import Room, make_room
 from gmm_em._backends.compiled.tiles import count_panels
@@ -31,6 +31,7 @@ def measure(rows: Array, first: int, count: int, model: Arrays, room: Room, own:
         gaps.complete_panels(cells, n_gaps, fills, k, panels)
         distances.measure(panels, n_panels, d, means, model[2], k, k + 1, work, table)
     gaps.correct_distances(by_row, len(means), 0 if wanted == DISTANCES else count, table)
+    gaps.correct_background(model[3], count, starts, cells, posterior.BACKGROUND, room.per_row)
 
 
 @stage

@@ -1,0 +1,34 @@
+"""The data's own mean and covariance, from which a prior takes its defaults."""
+
+import numpy as np
+
+from gmm_em._data.sources import Unlabelled
+from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
+from gmm_em._engine.run import Run
+from gmm_em._engine.stopping import Stopping
+from gmm_em._models.covariance_models import covariance_model
+from gmm_em._models.floor import measure_floor
+from gmm_em._models.gaussian import GaussianModel
+from gmm_em._models.regularisers import Floor
+from gmm_em._runtime.arrays import Array
+from gmm_em._starts.partitions import from_partition
+
+_STOPPING = Stopping("likelihood", None, max_iter=200, accelerate=True)  # Only gaps need steps.
+
+
+def sample_moments(data: TrainingData, is_dense: bool) -> tuple[Array, Array]:
+    """The mean, and the unbiased covariance or else the variances."""
+    covariances = covariance_model("full" if is_dense else "diag")
+    model = GaussianModel(
+        covariances, Floor(data.remembered(measure_floor)), coverage=data.coverage
+    )
+    block = data.subsample(SMALL_SUBSAMPLE).filled_block._replace(labels=None)
+    start = from_partition(block, np.zeros(len(block.rows)), 1, model, data)
+    rule = _STOPPING.rule(data.source, model, is_warm=True)
+    found = (
+        Run(Unlabelled(data.source), model, start, accelerate=True)
+        .finish(rule, _STOPPING.max_iter)
+        .after
+    )
+    weight, row = data.totals.weight, data.totals.row_weight
+    return found.means[0], found.covariances[0] * (weight / max(weight - row, row))
