@@ -1,139 +1,156 @@
-"""How good, and how quick, the default fit is beside GaussianMixture's.
+"""How well the default fit finds the truth, beside GaussianMixture's.
 
-python benchmarks/defaults.py [optima] [bic] [large] [--seeds 5]
+python benchmarks/defaults.py [groups] [columns] [held_out] [optima] [bic] [--seeds 3]
 """
 
 import argparse
 import warnings
+from itertools import product
 
 import numpy as np
-from common import TYPES, geometric_mean, print_header, print_machine, print_row, timed
+from common import TYPES, print_header, print_machine, print_row
 from datasets import BUNDLED, R_TABLES, real, simulated
+from labelled import CLASSIC, FURTHER, UNSEEN, labelled_table
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
 from sklearn.utils.parallel import Parallel, delayed
 
 from gmm_em import EMGaussianMixture
 
 COUNTS = (2, 3, 5, 10, 30)
-in_parallel = Parallel(
-    n_jobs=-1
-)  # A thread for each fit, which is the peer's best on small tables.
+# A thread for each fit, which is the peer's best on small tables.
+in_parallel = Parallel(n_jobs=-1)
 
 
-def tables():
-    found = {name: real(name) for name in (*BUNDLED, *R_TABLES) if name != "diamonds"}
+def recovered(make, X, truth, seeds):
+    fits = (make(len(set(truth)), random_state=seed).fit_predict(X) for seed in range(seeds))
+    return np.mean([adjusted_rand_score(truth, labels) for labels in fits])
+
+
+def groups(seeds):
+    """The adjusted Rand index at the true K."""
+
+    def compare(entry):
+        name, X, truth = labelled_table(entry)
+        contestants = (EMGaussianMixture, X), (GaussianMixture, X), (GaussianMixture, scale(X))
+        return name, [recovered(make, rows, truth, seeds) for make, rows in contestants]
+
+    for title, entries in ("classic", CLASSIC), ("further", FURTHER), ("unseen", UNSEEN):
+        print_header(title, "ours", "GaussianMixture", "on standardised columns")
+        found = in_parallel(map(delayed(compare), entries))
+        for name, indices in [*found, (f"mean of {len(found)}", np.mean([f[1] for f in found], 0))]:
+            print_row(name, *(f"{index:.3f}" for index in indices))
+
+
+IRRELEVANT = {
+    "none": lambda rng, n: np.zeros(n),
+    "untied normal": lambda rng, n: rng.normal(size=n),
+    "coin": lambda rng, n: rng.integers(2, size=n),
+    "rare flag": lambda rng, n: rng.random(n) < 0.04,
+    "year": lambda rng, n: rng.integers(2019, 2023, size=n),
+    "rating": lambda rng, n: rng.choice(5, n, p=[0.1, 0.05, 0.1, 0.25, 0.5]),
+    "count": lambda rng, n: rng.poisson(0.7, n),
+    "logged count": lambda rng, n: np.log1p(rng.poisson(1.5, n)),
+    "amount, 30 % zero": lambda rng, n: rng.gamma(2, size=n) * (rng.random(n) > 0.3),
+    "amount, 80 % zero": lambda rng, n: rng.gamma(2, size=n) * (rng.random(n) > 0.8),
+}
+
+
+def columns(seeds):
+    """The adjusted Rand index when a random column is added to tables with clear groups."""
+    tables = [
+        labelled_table(entry)[1:] for entry in (*CLASSIC[:2], *CLASSIC[5:7], "openintro/bdims: sex")
+    ]
+    tables += [
+        make_blobs(n, 3, centers=[[0, 0, 0], [4, 0, 0], [0, 4, 2]], random_state=0)
+        for n in (500, 20_000)
+    ]
+
+    def compare(name, X, truth, seed):
+        X = np.column_stack([X, IRRELEVANT[name](np.random.default_rng(seed), len(X))])
+        contestants = (EMGaussianMixture, X), (GaussianMixture, scale(X))
+        return [recovered(make, rows, truth, 1) for make, rows in contestants]
+
+    print_header("added column", "ours", "worst", "GaussianMixture on standardised columns")
+    for name in IRRELEVANT:
+        jobs = (delayed(compare)(name, *table, seed) for table in tables for seed in range(seeds))
+        ours, theirs = np.transpose(in_parallel(jobs))
+        print_row(name, ours.mean(), ours.min(), theirs.mean())
+
+
+def real_tables():
+    return {name: real(name) for name in (*BUNDLED, *R_TABLES) if name != "diamonds"}
+
+
+def untied_tables():
     rng = np.random.default_rng(0)
     lattice = np.indices((5, 6)).reshape(2, -1).T * 6.0
     sizes = np.repeat([0, 1, 2, 3, 4], [1000, 300, 100, 60, 40])
-    return found | {
+    return {
         "lattice of 30": lattice[rng.integers(30, size=1500)] + rng.normal(size=(1500, 2)),
         "uneven sizes": rng.normal(size=(5, 4))[sizes] * 4 + rng.normal(size=(1500, 4)),
         "cigars": rng.normal(size=(1000, 2)) * [10, 0.1] + np.outer(np.arange(1000) % 5, [0, 1]),
         "overlapping": simulated(3000, 6, 10),
+        "skewed": np.exp(simulated(2000, 3, 4, 4) / 2),
+        "xclara": real("xclara"),
+        "quakes": real("quakes")[:, :3],
+        "breast_cancer": real("breast_cancer")[:, :6],
     }
 
 
-def cases(seeds):
-    for name, X in tables().items():
-        for n_components in COUNTS:
-            # The peer's ten starts take minutes on digits at large K.
-            if len(X) >= 10 * n_components and (name != "digits" or n_components <= 5):
-                for kind in TYPES:
-                    for seed in range(seeds):
-                        yield (
-                            name,
-                            X,
-                            {
-                                "n_components": n_components,
-                                "covariance_type": kind,
-                                "random_state": seed,
-                            },
-                        )
-
-
-def rests_on_floor(model):
-    """Whether a covariance is within 1 % of its floor in some direction."""
-    floor = model._stream["floor"] if isinstance(model, EMGaussianMixture) else np.array([1e-6])
-    if model.covariance_type == "spherical":
-        return model.covariances_.min() < 1.01 * floor.min()
-    if model.covariance_type == "diag":
-        return (model.covariances_ < 1.01 * floor).any()
-    return np.linalg.eigvalsh(model.covariances_ / np.sqrt(np.outer(floor, floor))).min() < 1.01
+def settings(X, seeds, rows_per_component):
+    for n_components, kind, seed in product(COUNTS, TYPES, range(seeds)):
+        # The peer takes minutes on digits at large K.
+        if len(X) >= rows_per_component * n_components and (X.shape[1] < 64 or n_components <= 5):
+            yield {"n_components": n_components, "covariance_type": kind, "random_state": seed}
 
 
 def split(X, seed):
-    """Training rows, and held-out rows jittered within the step of each gridded column."""
+    """Training rows, and held-out rows jittered within the step of each tied column."""
     rng = np.random.default_rng(seed)
     train, test = np.split(rng.permutation(X), [len(X) * 3 // 4])
     for column, held_out in zip(X.T, test.T, strict=True):
         levels = np.unique(column)
-        if 5 <= len(levels) < 0.9 * len(column):
+        if 2 <= len(levels) < 0.9 * len(column):
             held_out += np.diff(levels).min() * rng.uniform(-0.5, 0.5, len(test))
     varies = np.ptp(train, axis=0) > 0
     return train[:, varies], test[:, varies]
 
 
-def measure(model, X):
-    """(seconds, training score, whether it rests on its floor)."""
-    return timed(model.fit, X)[0], model.score(X), rests_on_floor(model)
+def held_out(seeds):
+    """The likelihood of a quarter of the rows, beside the peer's default."""
 
+    def gain(X, options):
+        train, test = split(X, options["random_state"])
+        ours, theirs = (make(**options).fit(train) for make in (EMGaussianMixture, GaussianMixture))
+        return ours.score(test) - theirs.score(test)
 
-def held_out_score(model, X):
-    train, test = split(X, model.random_state)
-    return model.fit(train).score(test)
-
-
-def compare(X, options):
-    """Our gains over the peer's default and its best of ten, and the ratios of the times."""
-    ours = EMGaussianMixture(**options)
-    EMGaussianMixture(2, covariance_type=ours.covariance_type).fit(X[:40, :2])  # Loads kernels.
-    time, score, rests = measure(ours, X)
-    held_out, found = None, []
-    for n_init in 1, 10:
-        peer = GaussianMixture(n_init=n_init, **options)
-        peer_time, peer_score, peer_rests = measure(peer, X)
-        gain = score - peer_score
-        if rests or peer_rests:
-            held_out = held_out_score(ours, X) if held_out is None else held_out
-            gain = held_out - held_out_score(peer, X)
-        found.append((gain, rests or peer_rests, time / peer_time))
-    return found
-
-
-def summarise(name, results):
-    (gains, floored, times), (best_gains, _, best_times) = np.moveaxis(results, 0, -1)
-    is_low, floored = gains < -0.01, floored > 0
-    print_row(
-        name,
-        len(gains),
-        f"{np.mean(best_gains >= -1e-3):.0%}",
-        f"{np.sum(is_low & ~floored)} of {np.sum(~floored)}",
-        f"{np.sum(is_low & floored)} of {np.sum(floored)}",
-        geometric_mean(times),
-        geometric_mean(best_times),
-    )
-
-
-SUMMARY = (
-    "data",
-    "fits",
-    "as good as n_init=10",
-    "0.01 below the default, on training rows",
-    "on held-out rows",
-    "time / default",
-    "time / n_init=10",
-)
+    print_header("held-out rows", "fits", "0.01 a row worse", "0.01 better", "median gain")
+    found = {
+        name: in_parallel(delayed(gain)(X, options) for options in settings(X, seeds, 10))
+        for name, X in (real_tables() | dict(list(untied_tables().items())[:4])).items()
+    }
+    for name, gains in (found | {"all": np.concatenate(list(found.values()))}).items():
+        worse, better = np.mean(np.less(gains, -0.01)), np.mean(np.greater(gains, 0.01))
+        print_row(name, len(gains), f"{worse:.0%}", f"{better:.0%}", f"{np.median(gains):+.3f}")
 
 
 def optima(seeds):
-    results, everything = {}, list(cases(seeds))
-    found = in_parallel(delayed(compare)(X, options) for _, X, options in everything)
-    for (name, _, _), comparison in zip(everything, found, strict=True):
-        results.setdefault(name, []).append(comparison)
-    print_header(*SUMMARY)
-    for name, found in results.items():
-        summarise(name, np.array(found))
-    summarise("all", np.concatenate(list(results.values())))
+    """The training likelihood of untied tables with 50 rows a component, beside ten starts."""
+
+    def gain(X, options):
+        ours, theirs = EMGaussianMixture(**options), GaussianMixture(n_init=10, **options)
+        return ours.fit(X).score(X) - theirs.fit(X).score(X)
+
+    print_header("untied rows", "fits", "as good as n_init=10")
+    found = {
+        name: in_parallel(delayed(gain)(X, options) for options in settings(X, seeds, 50))
+        for name, X in untied_tables().items()
+    }
+    for name, gains in (found | {"all": np.concatenate(list(found.values()))}).items():
+        print_row(name, len(gains), f"{np.mean(np.greater(gains, -1e-3)):.0%}")
 
 
 def choose_by_bic(n, seed):
@@ -157,51 +174,13 @@ def bic(seeds):
         print_row(n, len(gains), int(ours.sum()), int(theirs.sum()), *averages)
 
 
-def large(seeds):
-    data = {
-        "diamonds": (real("diamonds"), 8),
-        "pixels": (real("pixels"), 8),
-        "patches": (real("patches"), 8),
-        "50k x 4, separated": (simulated(50_000, 4, 5, 12), 5),
-        "100k x 10, overlapping": (simulated(100_000, 10, 10), 10),
-        "200k x 16, separated": (simulated(200_000, 16, 16, 15), 16),
-        "1M x 2, overlapping": (simulated(1_000_000, 2, 4, 4), 4),
-    }
-    print_header("data", "K", "type", "seconds", "peer's", "speed-up", "gain per row", "passes")
-    ratios = []
-    for name, (X, n_components) in data.items():
-        for kind in TYPES:
-            runs = []
-            for seed in range(min(seeds, 2)):
-                options = {
-                    "n_components": n_components,
-                    "covariance_type": kind,
-                    "random_state": seed,
-                }
-                ours = EMGaussianMixture(**options)
-                times, scores, _ = zip(
-                    measure(ours, X), measure(GaussianMixture(**options), X), strict=True
-                )
-                runs.append((*times, scores[0] - scores[1], ours.n_iter_))
-            time, peer_time, gain, passes = np.mean(runs, axis=0)
-            ratios.append((len(X), peer_time / time))
-            print_row(
-                name, n_components, kind, time, peer_time, peer_time / time, f"{gain:+.4f}", passes
-            )
-    for least in 50_000, 100_000:
-        mean = geometric_mean([ratio for n, ratio in ratios if n >= least])
-        print(f"\nGeometric mean speed-up from {least:,} rows: {mean:.1f}")
-
-
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (groups, columns, held_out, optima, bic)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["optima", "bic", "large"])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("parts", nargs="*", default=parts)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print_machine()
-    for kind in TYPES:  # Compile first.
-        for X in real("iris"), simulated(5000, 40, 8, 100):
-            EMGaussianMixture(8, covariance_type=kind).fit(X)
     for part in arguments.parts:
-        {"optima": optima, "bic": bic, "large": large}[part](arguments.seeds)
+        parts[part](arguments.seeds)

@@ -22,6 +22,7 @@ from gmm_em._backends.records import (
     N_NUMBERS,
     NEGLIGIBLE,
     PROBABILITIES,
+    RANKING,
     SCORES,
     Densities,
     FitError,
@@ -125,7 +126,7 @@ def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -
     if not log_likelihood > _FAR:
         check_cells(block.counted().rows)
         xp = namespace(out)
-        if wanted in (BEST, CERTAINTY, PROBABILITIES):
+        if wanted in (BEST, CERTAINTY, PROBABILITIES, RANKING):
             nearer = block._replace(rows=_drawn_in(block.rows, densities))
             out, _ = backend.evaluate(nearer, densities, centres, wanted)
         elif wanted != COMPLETED:

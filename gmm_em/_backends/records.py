@@ -16,9 +16,10 @@ N_NUMBERS = 3
 PROBABILITIES = 3
 DISTANCES = 4  # squared Mahalanobis distances
 DEVIANCES = 5  # those, corrected for gaps and labels: log(weight * density) = offset - this / 2
-COMPLETED = 6  # the row with its gaps filled
+RANKING = 6  # the two likeliest components, the log(weight * density) of each, and the score
+COMPLETED = 7  # the row with its gaps filled
 # or the sums for the M-step.
-STATISTICS = 7
+STATISTICS = 8
 
 # A pass drops responsibilities whose logarithm is below a cutoff.
 NEGLIGIBLE = -36.0  # Lost in any sum that holds a whole row.
@@ -56,6 +57,12 @@ class Densities(NamedTuple):
     @property
     def all_offsets(self) -> Array:
         return np.append(self.offsets, self.background.offset) if self.background else self.offsets
+
+    def line_length(self, wanted: int) -> int:
+        """How many numbers a pass gives for each row."""
+        if wanted < N_NUMBERS:
+            return 1
+        return {RANKING: 5, COMPLETED: self.means.shape[1]}.get(wanted, self.n_outcomes)
 
     @property
     def n_outcomes(self) -> int:

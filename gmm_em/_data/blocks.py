@@ -15,7 +15,7 @@ class Block(NamedTuple):
     start: int = 0  # the first row's position in the source
 
     def take(self, which: Any) -> "Block":
-        """The rows in a slice, or under a boolean mask."""
+        """The rows in a slice, under a boolean mask or, on the host, at some positions."""
         is_slice = isinstance(which, slice)
         return Block(
             self.rows[which, ...] if is_slice else self.rows[which],

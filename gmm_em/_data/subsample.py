@@ -1,12 +1,14 @@
 """Rows in host memory that stand for a whole source while starts are made."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from gmm_em._data.blocks import Block, check_cells
 from gmm_em._data.in_memory import ArraySource
-from gmm_em._data.sources import RowTotals
+from gmm_em._data.ties import TiedColumn, find_ties, spread_out
 from gmm_em._runtime.arrays import Array, weighted_sum
 from gmm_em._runtime.threads import serial_blas
 
@@ -16,18 +18,63 @@ _NOISE = 2e-15  # Of a column's centre. A smaller spread is rounding.
 _RANGE_IN_SPREADS = 8  # For a column whose only spread is in those few rows.
 _GRAIN = 2**20  # Standardised values are rounded to one part in this many.
 _FARTHEST, _TAME = 1e6, 6  # In spreads: where squares stay finite, and where no row dominates.
+_STRETCH = 1.6  # Each direction, in order of kurtosis, counts for so many times the next.
 _WHITENING_RIDGE = 1e-3  # Keeps redundant columns from becoming noise.
 
 
 class Subsample:
-    def __init__(self, block: Block, whole: RowTotals) -> None:
+    def __init__(
+        self,
+        block: Block,
+        row_weight: float,
+        is_everything: bool = False,
+        ranges: Callable[[], Array] | None = None,
+    ) -> None:
+        """``ranges`` gives each column's range in all the rows. Ties count only if it is given."""
         check_cells(block.rows)
-        self.block = block
+        self.block, self.is_everything, self._ranges = block, is_everything, ranges
         self.source = ArraySource(block)
         self.weights = np.ones(len(block.rows)) if block.weights is None else block.weights
-        self.is_everything = len(block.rows) == whole.n_rows
-        #: The weight that counts as one row of evidence against a collapse.
-        self.row_weight = whole.row_weight * whole.n_rows / len(block.rows)
+        self.row_weight = row_weight  # The weight that counts as one row of evidence.
+        self.origins: Array = None  # If these rows were spread out, the position of each before.
+        self.spread_ties: list[TiedColumn] = []  # Those that have been spread out in these rows.
+
+    @cached_property
+    def ties(self) -> list[TiedColumn]:
+        return find_ties(self.block, self.row_weight, self._ranges) if self._ranges else []
+
+    @cached_property
+    def spread(self) -> "Subsample":
+        """These rows with their tied values spread out, so that nothing is won by a tie."""
+        block, origins = spread_out(self.block, self.ties, self.row_weight)
+        spread = Subsample(block, self.row_weight, self.is_everything)
+        spread.origins = origins
+        spread.spread_ties = [column._replace(codes=column.codes[origins]) for column in self.ties]
+        return spread
+
+    @cached_property
+    def tie_variances(self) -> Array:
+        """(n, tied columns): each cell's variance for being tied; 0 if it is missing."""
+        return np.column_stack([column.widths[column.codes] ** 2 / 4 for column in self.ties])
+
+    def sums_by(self, owners: Array, values: Array, n_groups: int) -> Array:
+        """The weighted sum of each group's lines of values. Rows of group -1 are left out."""
+        weights, starts = self.weights * (owners >= 0), np.arange(len(owners) + 1)
+        return csc_array((weights, np.maximum(owners, 0), starts), (n_groups, len(owners))) @ values
+
+    def ties_matter(self, n_components: int) -> bool:
+        """Not if each distinct row can have a component to itself, unless they are rounded."""
+        is_rounded = any(column.is_rounded for column in self.ties)
+        return is_rounded or (bool(self.ties) and self.n_points > n_components)
+
+    @cached_property
+    def n_points(self) -> int:
+        """The number of distinct rows."""
+        return len({row.tobytes() for row in self.filled + 0.0})
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return self.filled is not self.block.rows
 
     @cached_property
     def filled(self) -> Array:
@@ -82,28 +129,38 @@ class Subsample:
     def tamed(self) -> Array:
         """Standardised, with wild values drawn in, and about their mean."""
         tame = np.clip(self.standardised, -_TAME, _TAME)
-        tame -= tame.mean(axis=0)
+        tame -= weighted_sum(self.weights, tame) / self.weights.sum()
         return tame
 
-    @cached_property
+    @property
     def whitened(self) -> Array:
         """Standardised, and then uncorrelated."""
-        tame = self.tamed()
         with serial_blas():
-            correlation = tame.T @ tame / len(tame) + _WHITENING_RIDGE * np.eye(tame.shape[1])
-            return self.standardised @ np.linalg.inv(np.linalg.cholesky(correlation)).T
+            return self.standardised @ self._whitener
 
     @cached_property
-    def ties(self) -> list[Array]:
-        """Masks of the rows that hold a column's commonest value, where it stands out."""
-        found, total = [], self.weights.sum()
-        for column in self.block.rows.T:
-            order = column.argsort()
-            firsts = np.flatnonzero(np.diff(column[order], prepend=np.nan) != 0)
-            fractions = np.add.reduceat(self.weights[order], firsts) / total
-            if min(0.05 + 3 / len(firsts), 0.4) < fractions.max() < 0.999:
-                found.append(column == column[order[firsts[fractions.argmax()]]])
-        return found
+    def tamed_and_whitened(self) -> Array:
+        with serial_blas():
+            return self.tamed() @ self._whitener
+
+    @property
+    def pursued(self) -> Array:
+        """Whitened, and stretched where the kurtosis is least, as it is across separate groups."""
+        points = self.tamed_and_whitened
+        lengths = np.einsum("ij,ij,i->i", points, points, self.weights / self.weights.sum())
+        with serial_blas():
+            axes = np.linalg.eigh((points.T * lengths) @ points)[1]
+            return self.standardised @ (
+                self._whitener @ axes * _STRETCH ** -np.arange(len(axes), dtype=float)
+            )
+
+    @cached_property
+    def _whitener(self) -> Array:
+        tame = self.tamed()
+        correlation = (tame.T * self.weights) @ tame / self.weights.sum()
+        return np.linalg.inv(
+            np.linalg.cholesky(correlation + _WHITENING_RIDGE * np.eye(len(correlation)))
+        ).T
 
     @cached_property
     def classes(self) -> Array:

@@ -40,8 +40,17 @@ class TrainingData:
                 chances = np.where(self._observed < SCARCE, ENOUGH_CELLS / self.summary.counts, 0)
                 self._favour = partial(_chance_by_observed_cells, chances)
                 block = self.source.subsample(size, self._favour)
-            self._subsamples[size] = Subsample(block, self.totals)
+            n_rows = len(block.rows)
+            self._subsamples[size] = Subsample(
+                block,
+                self.totals.row_weight * self.totals.n_rows / n_rows,
+                n_rows == self.totals.n_rows,
+                self._ranges,
+            )
         return self._subsamples[size]
+
+    def _ranges(self) -> Array:
+        return self.summary.high - self.summary.low
 
     def forget_subsamples(self) -> None:
         self._subsamples.clear()

@@ -76,6 +76,10 @@ class Geometry(ABC):
         """Each component's matrix times its vector."""
 
     @abstractmethod
+    def outer(self, vectors: Array) -> Array:
+        """Each vector's product with itself, as a stack."""
+
+    @abstractmethod
     def between(self, outer: Array, inner: Array) -> Array:
         """The products outer, inner, outer."""
 
@@ -126,6 +130,9 @@ class Dense(Geometry):
 
     def times(self, stack: Array, vectors: Array) -> Array:
         return (stack @ vectors[:, :, None])[:, :, 0]
+
+    def outer(self, vectors: Array) -> Array:
+        return vectors[:, :, None] * vectors[:, None]
 
     def between(self, outer: Array, inner: Array) -> Array:
         return outer @ inner @ outer
@@ -198,6 +205,9 @@ class Diagonal(Geometry):
     def times(self, stack: Array, vectors: Array) -> Array:
         return vectors * stack
 
+    def outer(self, vectors: Array) -> Array:
+        return vectors**2
+
     def between(self, outer: Array, inner: Array) -> Array:
         return outer * inner * outer
 
@@ -234,6 +244,9 @@ class Spherical(Diagonal):
 
     def marginal(self, stack: Array, columns: Array) -> Array:
         return stack
+
+    def outer(self, vectors: Array) -> Array:
+        return np.square(vectors).mean(axis=1, keepdims=True)
 
 
 FULL, TIED, DIAG, SPHERICAL = Dense(), Shared(), Diagonal(), Spherical()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import BEST, CERTAINTY, COMPLETED, SCORES, Densities
+from gmm_em._backends.records import BEST, CERTAINTY, COMPLETED, N_NUMBERS, SCORES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import NO_WEIGHT, Source, Unlabelled
 from gmm_em._runtime.arrays import Array, namespace
@@ -18,7 +18,7 @@ CRITERIA = ("aic", "bic", "icl")
 
 def evaluate(source: Source, densities: Densities, wanted: int, dtype: Any = np.float64) -> Array:
     """One of the passes' outputs for every row."""
-    line = () if wanted in (SCORES, BEST) else (densities.n_outcomes,)
+    line = () if wanted < N_NUMBERS else (densities.line_length(wanted),)
     function = passes.evaluator(densities, wanted, source.n_rows_at_hand)
     return source.map(function, densities.cost, line, np.int64 if wanted == BEST else dtype)
 

@@ -1,7 +1,7 @@
 """A whole fit: a run from each start, and the choice among them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import Stopping
 from gmm_em._models.degeneracy import describe_idle_components
-from gmm_em._models.protocol import Model
+from gmm_em._models.protocol import Model, Step
 from gmm_em._runtime.arrays import Array
+
+_MOST_REVISIONS = 3  # Of a model's safeguards. Most runs need none.
 
 
 class Beginning(NamedTuple):
@@ -23,13 +25,14 @@ class Beginning(NamedTuple):
     parameters: Parameters
     history: Sequence[float] = ()  # What a warm start's first step is compared with.
     is_warm: bool = False
+    #: Given a run's last step, where to begin again if the run has gone astray.
+    instead: Callable[[Step], "Beginning | None"] = lambda step: None
 
 
 class Start(ABC):
     """Where runs begin."""
 
     n_attempts = 1
-    n_spares = 0  # Further attempts, made for as long as no fit is sound.
 
     @abstractmethod
     def begin(self, attempt: int) -> Beginning: ...
@@ -40,7 +43,7 @@ class Start(ABC):
 
 
 def fit(data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter) -> Result:
-    """The best sound fit or, if there is none, the best."""
+    """The best of the runs."""
     return _best_run(data, start, stopping, reporter)[1]
 
 
@@ -48,7 +51,7 @@ def fit_in_steps(
     data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter
 ) -> Iterator[Result]:
     """The winning run as it stands after each of its steps."""
-    if start.n_attempts + start.n_spares == 1:
+    if start.n_attempts == 1:
         reporter.begin(0)
         beginning = start.begin(0)
     else:  # The winner is known only at the end. It is run again rather than stored.
@@ -60,9 +63,7 @@ def _best_run(
     data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter
 ) -> tuple[Beginning, Result]:
     best, failure = None, FitError()
-    for attempt in range(start.n_attempts + start.n_spares):
-        if attempt >= start.n_attempts and best and not best[1].degeneracy:
-            break
+    for attempt in range(start.n_attempts):
         reporter.begin(attempt)
         try:
             beginning = start.begin(attempt)
@@ -70,7 +71,7 @@ def _best_run(
         except FitError as error:
             failure = error
             continue
-        if best is None or result.merit > best[1].merit or not result.history:
+        if best is None or not result.history or result.objective > best[1].objective:
             best = beginning, result
     if best is None:
         raise failure
@@ -84,32 +85,45 @@ def climb(
     reporter: Reporter,
     shows_steps: bool = False,
 ) -> Iterator[Result]:
-    """Run EM until it stops, and yield the result; if asked, also the one after each step."""
-    model, parameters, earlier, is_warm = beginning
-    if stopping.max_iter == 0:
-        yield Result(model, parameters)
-        return
-    rule = stopping.rule(data.source, model, is_warm)
-    run = Run(data.source, model, parameters, stopping.accelerate, earlier)
-    history: list[float] = []
-    while True:
-        step = run.advance(rule)
-        history.append(step.objective)
-        reporter.step(len(history), run.history)
-        if run.has_converged and not run.fall and (revised := model.revised(step, data)):
-            model, run = revised, Run(data.source, revised, step.after, stopping.accelerate)
-        if run.has_converged or len(history) == stopping.max_iter:
-            break
-        if shows_steps:
-            yield Result(model, step.after, step.statistics, tuple(history))
+    """Run EM until it stops, and yield the result; if asked, also the one after each step.
 
+    A converged run that needs another model is followed by a new run, with a new history.
+    """
+    if stopping.max_iter == 0:
+        yield Result(beginning.model, beginning.parameters)
+        return
+    for n_revisions in range(_MOST_REVISIONS + 1):
+        model, n_earlier = beginning.model, len(beginning.history)
+        rule = stopping.rule(data.source, model, beginning.is_warm)
+        run = Run(data.source, model, beginning.parameters, stopping.accelerate, beginning.history)
+        for n_iter in range(1, stopping.max_iter + 1):
+            step = run.advance(rule)
+            reporter.step(n_iter, run.history)
+            if run.has_converged or n_iter == stopping.max_iter:
+                break
+            if shows_steps:
+                yield Result(model, step.after, step.statistics, tuple(run.history[n_earlier:]))
+        is_settled = not run.has_converged or run.fall or n_revisions == _MOST_REVISIONS
+        if is_settled or not (again := beginning.instead(step) or _revised(model, step, data)):
+            break
+        beginning = again
+    yield _result(run, model, step, run.history[n_earlier:], data, reporter)
+
+
+def _revised(model: Model, step: Step, data: TrainingData) -> Beginning | None:
+    revised = model.revised(step, data)
+    return Beginning(revised, revised.nearest(*step.after[:3], step.after)) if revised else None
+
+
+def _result(
+    run: Run, model: Model, step: Step, history: list[float], data: TrainingData, reporter: Reporter
+) -> Result:
     stop = Stop.FELL if run.fall else Stop.CONVERGED if run.has_converged else Stop.MAX_ITER
     reporter.end(stop is Stop.CONVERGED, step.objective)
-    degeneracy = model.degeneracy(step, data)
     warning = {
         Stop.FELL: f"The objective fell by {run.fall:.2g} a row in one step: EM did not converge.",
         Stop.MAX_ITER: "Best performing initialization did not converge in "
-        f"max_iter={stopping.max_iter} iterations. Increase max_iter or tol, or use fewer "
+        f"max_iter={len(history)} iterations. Increase max_iter or tol, or use fewer "
         "components.",
-    }.get(stop, "" if degeneracy else describe_idle_components(step, data.totals))
-    yield Result(model, step.after, step.statistics, tuple(history), stop, degeneracy, warning)
+    }.get(stop) or describe_idle_components(step, data)
+    return Result(model, step.after, step.statistics, tuple(history), stop, warning)

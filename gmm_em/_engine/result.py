@@ -23,13 +23,8 @@ class Result:
     statistics: Statistics | None = None  # Those of the last M-step.
     history: tuple[float, ...] = ()  # The objective per row at each pass, as it was computed.
     stop: Stop = Stop.NOT_YET
-    degeneracy: str = ""  # Why the fit is not sound.
-    warning: str = ""  # What else the user should know.
+    warning: str = ""  # What is wrong with it.
 
     @property
     def objective(self) -> float:
         return self.history[-1] if self.history else -math.inf
-
-    @property
-    def merit(self) -> tuple[bool, float]:
-        return not self.degeneracy, self.objective

@@ -31,10 +31,10 @@ from gmm_em._estimators.fitted import FittedMixture
 from gmm_em._estimators.plan import Plan
 from gmm_em._estimators.streaming import state_after_fit, step_online, without_statistics
 from gmm_em._models.covariance_models import covariance_model
-from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
 from gmm_em._starts.choice import choose_start
+from gmm_em._starts.request import StartRequest
 
 
 class FitStep(NamedTuple):
@@ -203,17 +203,19 @@ class BaseMixture(FittedMixture):
                 self._check_same_model(plan, source, "warm_start")
             data = TrainingData(source)
             model = plan.model(data)
-            resumed = self._resumed(plan, model) if is_warm else None
-            start = choose_start(plan.request(data, model), plan.init, resumed)
+            request = plan.request(data, model)
+            start = choose_start(
+                request, plan.init, self._resumed(plan, request) if is_warm else None
+            )
             with closing(reporter_for(self.verbose, self.verbose_interval)) as reporter:
                 yield data, plan, start, reporter
 
-    def _resumed(self, plan: Plan, model: Model) -> Beginning:
+    def _resumed(self, plan: Plan, request: StartRequest) -> Beginning:
         # Under "auto", a change since the last data says nothing about this data.
         earlier = (
             [] if plan.stopping.tol is None else [float(getattr(self, "lower_bound_", -np.inf))]
         )
-        return Beginning(model, model.admit(self._carried_on(plan)), earlier, is_warm=True)
+        return request.beginning(self._carried_on(plan), is_warm=True, history=earlier)
 
     def _carried_on(self, plan: Plan) -> Parameters:
         """The fitted parameters, less any noise that the plan has no place for."""
@@ -234,7 +236,7 @@ class BaseMixture(FittedMixture):
         self.lower_bound_ = source.dtype(result.objective)
         self.lower_bounds_ = list(np.array(result.history, source.dtype))
         self._stream = state_after_fit(plan, data, result, order)
-        if "sums" in self._stream:
+        if self._stream.keys() != without_statistics(self._stream).keys():
             self._stream["checksum"] = self._checksum()
         self.__dict__.pop("labels_", None)
 
@@ -242,8 +244,8 @@ class BaseMixture(FittedMixture):
         if data.source.host_block:
             data.forget_subsamples()  # To make room for the labels.
             self.labels_ = self._assign(data.source)
-        for message in filter(None, (result.degeneracy, result.warning)):
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        if result.warning:
+            warnings.warn(result.warning, ConvergenceWarning, stacklevel=5)
 
     def _assign(self, source: Source) -> Array:
         return scoring.evaluate(source, self._densities(), BEST)

@@ -65,11 +65,9 @@ class Plan:
     def model(self, data: TrainingData) -> GaussianModel:
         self._check_rows(data)
         coverage = data.coverage if self.stopping.tol is None or self.stopping.accelerate else None
-        # With explicit values only the likelihood counts, as in GaussianMixture.
         return replace(
             self.model_from(self.measure(data), data.n_features, data.totals.weight),
             coverage=coverage,
-            is_guarded=self.reg_covar is None,
         )
 
     def model_from(self, measures: Measures, d: int, weight: float) -> GaussianModel:

@@ -1,5 +1,6 @@
 """EMGaussianMixtureIC: choosing the number of components and the covariance model."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import wraps
@@ -137,6 +138,14 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
                 choose_start(best.plan.request(data, best.result.model), best.plan.init),
             )
             template._finish(best.result, data)
+        counts = self.results_["n_components"]
+        if best.plan.n_components == counts.max() > counts.min():
+            warnings.warn(
+                f"The best n_components, {counts.max()}, is the largest that was tried. A larger "
+                "one may be better.",
+                UserWarning,
+                stacklevel=3,
+            )
         return self
 
     def fit_predict(

@@ -1,5 +1,6 @@
 """What an estimator keeps for `partial_fit`, as plain values and arrays, and one step from it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gmm_em._engine.result import Result
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.floor import constant_columns, floor_after_batch, floor_without_rows
 from gmm_em._models.protocol import Model, Step
+from gmm_em._models.regularisers import Floor
 from gmm_em._runtime.arrays import Array
 
 State = dict[str, Any]
@@ -24,13 +26,18 @@ def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array
     weight, regulariser = data.totals.weight, result.model.regulariser
     state = {"weight": weight, "first_weight": weight, **plan.measure(data)}
     state["floor"] = regulariser.variances if "floor" in state else None
+    if isinstance(regulariser, Floor) and regulariser.stack is not None:
+        state["tie_floors"] = result.parameters.geometry.take(regulariser.stack, order)
     if plan.prior and result.statistics:  # The parameters do not tell rows from pseudo-rows.
         state |= _as_state(result.statistics.take(order) * (1 / weight))
     return state
 
 
 def without_statistics(state: State) -> State:
-    return {name: value for name, value in state.items() if name not in _STATISTICS}
+    """What still holds when the components have been changed by hand."""
+    return {
+        name: value for name, value in state.items() if name not in (*_STATISTICS, "tie_floors")
+    }
 
 
 def step_online(
@@ -53,6 +60,8 @@ def step_online(
         raise ValueError(
             "partial_fit cannot add a prior or noise to a model fitted without."
         ) from None
+    if "tie_floors" in state and isinstance(floor := model.regulariser, Floor):
+        model = replace(model, regulariser=replace(floor, stack=state["tie_floors"]))
     if "sums" in state:
         centres, sums, squares, noise_count = (state.get(name, 0.0) for name in _STATISTICS)
         running = Statistics(centres, sums, squares, 0.0, noise_count)

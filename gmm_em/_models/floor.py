@@ -1,4 +1,4 @@
-"""The meaning of ``reg_covar="auto"``: the least variance that each column can really have."""
+"""The first part of ``reg_covar="auto"``: the least variance that each column can really have."""
 
 from functools import partial
 from typing import Any
@@ -16,7 +16,8 @@ from gmm_em._runtime.arrays import Array, namespace, to_device
 _ROUNDING = 6  # A column whose range is this few units in the last place is constant.
 _FLOOR_FRACTION = 1e-6  # Of a column's squared scale.
 _FAR_LOWER = 4  # A floor is replaced only by one this many times lower.
-_FEWEST_MEASURED = 256  # Fewer rows may not show a column's grid.
+_FEWEST_MEASURED = 256  # Fewer rows may not show a column's scale.
+_STRETCH = 10  # Distinct values. So many are seldom close by chance.
 
 
 def measure_floor(data: TrainingData) -> Array:
@@ -76,7 +77,7 @@ def _rests_on(floor: Array, parameters: Parameters) -> Array:
 def _floors(block: Block, dtype: Any) -> Array:
     """Each column's floor, or 0 if it is constant in these rows."""
     resolution = float(np.finfo(dtype).eps)
-    return np.array([_column_floor(column, block.weights, resolution) for column in block.rows.T])
+    return np.array([_column_floor(column, resolution) for column in block.rows.T])
 
 
 @np.errstate(over="ignore")
@@ -91,44 +92,15 @@ def _chance_by_component(densities: Densities, chances: Array, block: Block) -> 
     return xp.take(to_device(chances, block.rows), xp.astype(owners, xp.int64))
 
 
-def _column_floor(column: Array, weights: Array | None, resolution: float) -> float:
+def _column_floor(column: Array, resolution: float) -> float:
     """The least variance that a cluster can really have in this column; 0 if it is constant."""
-    order = column.argsort()[: len(column) - np.count_nonzero(np.isnan(column))]
-    values = column[order]
-    steps = values[1:] - values[:-1]
-    firsts = np.flatnonzero(steps > 2 * resolution * np.abs(values[1:])) + 1
-    if len(firsts) == 0 or values[-1] - values[0] <= _ROUNDING * resolution * abs(values[-1]):
+    values = np.sort(column)[: len(column) - np.count_nonzero(np.isnan(column))]
+    if len(values) == 0 or values[-1] - values[0] <= _ROUNDING * resolution * abs(values[-1]):
         return 0.0
-    firsts = np.concatenate([[0], firsts])
-    levels, n_levels = values[firsts], len(firsts)
-
+    is_new = np.diff(values, prepend=-np.inf) > 2 * resolution * np.abs(values)
+    if len(levels := values[is_new]) < 2:
+        return 0.0
     # The densest stretch sets the scale, so neither outliers nor far clusters inflate it.
-    stretch = min(10, max(1, (n_levels - 1) // 2))
-    scale = (levels[stretch:] - levels[:-stretch]).min() * (n_levels - 1) / stretch
-    floor = max(_FLOOR_FRACTION * scale**2, (resolution * levels[n_levels // 2]) ** 2)
-
-    if n_levels >= 5 and (n_levels < len(values) or weights is not None):
-        counts = np.add.reduceat(
-            np.ones(len(values)) if weights is None else weights[order], firsts
-        )
-        floor = max(floor, _rounding_step(levels, counts) ** 2 / 4)
-    return floor
-
-
-def _rounding_step(levels: Array, counts: Array) -> float:
-    """The step to which a column was rounded, or 0."""
-    # A few levels are categories, unless they thin out as rounded measurements do.
-    if len(levels) < 10 and min(counts[0], counts[-1]) >= counts.max() / 4:
-        return 0.0
-    is_common = counts > counts.max() / 50  # A few stray values must not hide the grid.
-    if 3 <= is_common.sum() < len(levels) and counts[is_common].sum() > 0.9 * counts.sum():
-        levels = levels[is_common]
-    gaps = levels[1:] - levels[:-1]
-    ordered = np.sort(gaps)
-    for step in ordered[len(gaps) // 2], ordered[len(gaps) // 5], ordered[0]:
-        multiples = gaps / step
-        if np.mean(np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.08) >= 0.75:
-            return step
-    # After a logarithm or a root the grid is still even, though only locally.
-    is_locally_even = np.mean(np.abs(np.log(gaps[1:] / gaps[:-1])) < 0.25) >= 0.75
-    return ordered[len(gaps) // 2] if is_locally_even and len(gaps) > 4 else 0.0
+    stretch = min(_STRETCH, max(1, (len(levels) - 1) // 2))
+    scale = (levels[stretch:] - levels[:-stretch]).min() * (len(levels) - 1) / stretch
+    return max(_FLOOR_FRACTION * scale**2, (resolution * levels[len(levels) // 2]) ** 2)

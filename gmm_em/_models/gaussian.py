@@ -1,27 +1,31 @@
 """The Gaussian mixture fitted by maximum likelihood or, with a prior, by its posterior mode."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
+from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.noise import Noise
-from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
+from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, is_positive_definite
 from gmm_em._distribution.validation import WEIGHT_ROUNDING
+from gmm_em._models.borrowing import borrow
 from gmm_em._models.covariance_models import CovarianceModel
-from gmm_em._models.degeneracy import find_collapsed
 from gmm_em._models.floor import floor_for_rare_clusters
 from gmm_em._models.given import NOTHING_FIXED, Fixed
 from gmm_em._models.prior import PseudoRows
 from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor, Regulariser
+from gmm_em._models.safeguards import Safeguards
 from gmm_em._runtime.arrays import Array
 
 _FIRST_NOISE = 0.1  # The noise's weight in a start that gives it none.
+_NEAR_FLOOR = 1.01
 _EMPTY = 1e-200  # Of the total weight. Dividing by a smaller count could overflow.
 
 
@@ -33,8 +37,10 @@ class GaussianModel(Model):
     prior: PseudoRows | None = None
     noise: Noise | None = None
     coverage: Array | None = None
-    is_guarded: bool = False  # Whether a collapsed component makes a fit unsound.
-    is_held_up: bool = False
+    safeguards: Safeguards | None = None
+    is_cautious: bool = False  # As for a first comparison of fits.
+    #: In a search, components borrow afresh at each step, and this weight counts as one row.
+    search_row_weight: float | None = None
 
     @property
     def geometry(self) -> Geometry:  # type: ignore[override]
@@ -51,7 +57,7 @@ class GaussianModel(Model):
         return parameters.densities
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        prior, fixed, counts = self.prior, self.fixed, statistics.counts
+        prior, fixed, counts = self._pseudo_rows(statistics), self.fixed, statistics.counts
         weights = self._weights(
             counts + prior.weight_counts if prior else counts, statistics.noise_count
         )
@@ -66,6 +72,23 @@ class GaussianModel(Model):
         covariances = self._covariances(counts, scatter, previous)
         return Parameters.of(weights, means, covariances, self.geometry, is_feasible=True)
 
+    def _pseudo_rows(self, statistics: Statistics) -> PseudoRows | None:
+        if self.prior or not self.search_row_weight:
+            return self._frozen_rows
+        counts, d = statistics.counts, statistics.centres.shape[1]
+        return borrow(
+            self.covariance_model,
+            self.regulariser,
+            counts,
+            lambda: statistics,
+            self.search_row_weight,
+            d,
+        )
+
+    @property
+    def _frozen_rows(self) -> PseudoRows | None:
+        return self.prior or (self.safeguards.borrowed if self.safeguards else None)
+
     def _weights(self, counts: Array, noise_count: float) -> Array:
         if self.fixed.weights:
             return self.fixed.shared_out(counts, noise_count)
@@ -75,20 +98,27 @@ class GaussianModel(Model):
         held = self.fixed.covariances
         if held and held.is_fixed.all():
             return held.values
+        if self.safeguards and self.safeguards.held_covariances is not None:
+            return self.safeguards.held_covariances
         if min(listed := counts.tolist()) < (least := (sum(listed) or 1) * _EMPTY):
             counts = np.maximum(counts, least)  # An empty component has no scatter either.
         covariances = self.covariance_model.estimate(counts, scatter, self.regulariser, previous)
         return held.over(covariances) if held else covariances
 
     def objective(self, before: Parameters, statistics: Statistics, after: Parameters) -> float:
-        return statistics.log_likelihood + (self.prior.log_density(before) if self.prior else 0.0)
+        pseudo_rows = self._frozen_rows
+        return statistics.log_likelihood + (pseudo_rows.log_density(before) if pseudo_rows else 0.0)
 
     def nearest(
         self, weights: Array, means: Array, covariances: Array, near: Parameters
     ) -> Parameters:
-        model = replace(self, prior=None) if self.prior else self
-        statistics = model.implied_statistics(weights, means, covariances)
-        return model.maximize(statistics, near._replace(is_feasible=False))
+        statistics = self.implied_statistics(weights, means, covariances)
+        return self._plain.maximize(statistics, near._replace(is_feasible=False))
+
+    @cached_property
+    def _plain(self) -> Self:
+        safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
+        return replace(self, prior=None, safeguards=safeguards, search_row_weight=None)
 
     def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
         """Statistics of weight one whose M-step, with no prior, gives these if it can."""
@@ -109,38 +139,45 @@ class GaussianModel(Model):
         n_weights = max(n_weights + bool(self.noise) - 1, 0) + bool(self.noise)
         return n_weights + n_means * d + n_covariances
 
-    def degeneracy(self, step: Step, data: TrainingData) -> str:
-        n_components, totals = len(step.after.weights), data.totals
-        if (
-            not self.is_guarded
-            or self.fixed.covariances
-            or self.prior
-            or totals.n_labelled == totals.n_rows
-        ):
-            return ""  # Nothing was free to collapse.
-        weights = step.statistics.counts, totals.row_weight, totals.least_weight
-        is_collapsed = self.is_held_up or find_collapsed(step.after, *weights).any()
-        if is_collapsed or len({mean.tobytes() for mean in step.after.means}) < n_components:
-            n_distinct = len(np.unique(data.subsample(8192).filled, axis=0))
-            if n_distinct < n_components:
-                return (
-                    f"n_components={n_components} is more than the {n_distinct} distinct rows "
-                    "in X, so some components are empty or repeated."
-                )
-        if not is_collapsed:
-            return ""
-        return (
-            f"No sound fit with n_components={n_components} was found: some components are "
-            "empty, or collapsed onto too few rows to estimate their covariance"
-            f"{', and are held up by a higher floor' if self.is_held_up else ''}. "
-            "Use fewer components or a simpler covariance_type."
+    def for_search(self, subsample: Subsample) -> Self:
+        return replace(self, search_row_weight=subsample.row_weight)
+
+    def safeguarded(self, start: Parameters, data: TrainingData, least: Array = None) -> Self:
+        """With safeguards that suit this start, if the floor is "auto" and they have a use."""
+        held = self.fixed.covariances
+        if not isinstance(self.regulariser, Floor) or self.prior or (held and held.is_fixed.all()):
+            return self
+        least = self.regulariser.variances if least is None else least
+        safeguards = Safeguards.suited_to(
+            start, self.prepare(start), self.covariance_model, least, data, self.is_cautious
+        )
+        return replace(self, regulariser=safeguards.floor, safeguards=safeguards)
+
+    @property
+    def has_tie_floors(self) -> bool:
+        return bool(self.safeguards and self.safeguards.floor.stack is not None)
+
+    def rests_on_ties(self, parameters: Parameters) -> bool:
+        """Whether a covariance is held up by the floor for tied values."""
+        floors = self.safeguards and self.safeguards.floor.stack
+        return floors is not None and not is_positive_definite(
+            parameters.covariances - _NEAR_FLOOR * floors
         )
 
+    def holding_covariances(self, covariances: Array) -> Self:
+        assert self.safeguards
+        return replace(self, safeguards=self.safeguards._replace(held_covariances=covariances))
+
     def revised(self, step: Step, data: TrainingData) -> Self | None:
-        if not self.regulariser.keeps_climb or self.is_held_up or self.prior:
+        if not self.safeguards or self.safeguards.held_covariances is not None:
             return None
         lower = floor_for_rare_clusters(self.regulariser.variances, step.after, data)
-        return None if lower is None else replace(self, regulariser=Floor(lower))
+        model = self.safeguarded(step.after, data, lower)
+        assert model.safeguards
+        would_change = model.safeguards.would_change(
+            step.after, self.safeguards, data.totals.weight
+        )
+        return model if lower is not None or would_change else None
 
     def thorough(self) -> Self:
         return replace(self, covariance_model=self.covariance_model.thorough())

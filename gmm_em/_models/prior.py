@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -82,6 +82,20 @@ class PseudoRows:
     means: Array
     covariance_counts: Array
     scatter: Array
+    spare_mode: Array = None  # A covariance for components that get no pseudo-rows.
+
+    @classmethod
+    def of_covariances(cls, geometry: Geometry, counts: Array, scatter: Array, mode: Array) -> Self:
+        """Those that say nothing of the weights and means."""
+        return cls(
+            geometry,
+            np.zeros(1),
+            np.zeros(1),
+            np.zeros((1, scatter.shape[-1])),
+            counts,
+            scatter,
+            mode,
+        )
 
     def added_to_means(self, statistics: Statistics) -> Statistics:
         """The statistics that give the means, and the scatter about them."""
@@ -114,7 +128,13 @@ class PseudoRows:
     def _peaks(self) -> Array:
         """The log-density at its own mean of each component at the prior's mode."""
         geometry, d = self.geometry if self.geometry.is_dense else DIAG, self.means.shape[1]
-        modes = self.scatter / geometry.per_matrix(self.covariance_counts)
+        scatter, counts = self.scatter, geometry.per_matrix(self.covariance_counts)
+        if not counts.all():
+            scatter, counts = (
+                np.where(counts > 0, scatter, self.spare_mode),
+                np.where(counts > 0, counts, 1),
+            )
+        modes = scatter / counts
         return standing_alone(modes, geometry, d).densities.offsets
 
 

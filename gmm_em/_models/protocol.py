@@ -58,10 +58,6 @@ class Model(ABC):
         """How many free numbers a fit has."""
 
     @abstractmethod
-    def degeneracy(self, step: Step, data: TrainingData) -> str:
-        """What makes a run that ends with this step unsound, if anything does."""
-
-    @abstractmethod
     def revised(self, step: Step, data: TrainingData) -> Self | None:
         """A model to carry on with, if a converged run shows this one's safeguards to be amiss."""
 

@@ -8,11 +8,13 @@ from functools import partial
 import numpy as np
 
 from gmm_em._backends import compiled
-from gmm_em._distribution.geometry import FULL, Geometry
+from gmm_em._distribution.geometry import FULL, SPHERICAL, Geometry
+from gmm_em._distribution.parameters import is_positive_definite
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import LARGE_MATRIX, for_each, interruptibly, serial_blas
 
 _LEAST_CORRELATION_EIGENVALUE = 1e-11  # Leaves it five digits in float64.
+_ROUNDING = 1e-15  # Of a variance, for each column.
 _LEAST_IN_FLOAT32 = 1e-6  # The same for up to 16 columns; rounding grows as the root of d.
 
 
@@ -57,9 +59,12 @@ class Floor(Regulariser):
 
     variances: Array  # (d,)
     relative: float = _LEAST_CORRELATION_EIGENVALUE
+    stack: Array | None = None  # Further floors, one for each covariance.
     keeps_climb = True
 
     def __call__(self, covariances: Array, geometry: Geometry) -> Array:
+        if self.stack is not None:
+            self._raise_to_stack(covariances, geometry)
         if not geometry.is_dense:
             floor = self.variances if covariances.shape[1] > 1 else self.variances.min()
             return np.maximum(covariances, floor, out=covariances)
@@ -75,6 +80,26 @@ class Floor(Regulariser):
 
             interruptibly(clip_all, nanoseconds=count * d**3)
         return covariances
+
+    def least_variances(self, geometry: Geometry) -> Array:
+        least = self.variances.min(keepdims=True) if geometry is SPHERICAL else self.variances
+        return least if self.stack is None else np.maximum(geometry.diagonals(self.stack), least)
+
+    def _raise_to_stack(self, covariances: Array, geometry: Geometry) -> None:
+        assert self.stack is not None
+        if not geometry.is_dense:  # Covariances that all share must clear only the least floor.
+            floors = self.stack if covariances.shape == self.stack.shape else self.stack.min()
+            np.maximum(covariances, floors, out=covariances)
+        elif np.isfinite(covariances).all() and not is_positive_definite(covariances - self.stack):
+            d = covariances.shape[1]
+            floors = self.stack + _ROUNDING * d * covariances * np.eye(d)
+            with serial_blas(d):
+                # In the units of their sum, a floor far below some variances loses no digits.
+                roots = FULL.roots(covariances + floors)
+                factors = np.linalg.inv(roots)
+                fractions, vectors = np.linalg.eigh(factors @ floors @ factors.mT)
+                lifts = roots @ (vectors * np.sqrt(np.maximum(2 * fractions - 1, 0))[:, None])
+                covariances += lifts @ lifts.mT
 
     def _clip(self, covariances: Array, group: Array) -> None:
         low = covariances[group]

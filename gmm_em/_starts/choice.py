@@ -1,6 +1,7 @@
 """The kinds of start, and the one place where the arguments choose among them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,9 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
 from gmm_em._starts.partly_given import around_given_means, matched_to_given
 from gmm_em._starts.request import StartRequest
+from gmm_em._starts.search.drift import undo_drift
 from gmm_em._starts.search.search import USUAL_EFFORT, Effort, Search
 
-_SPARE_STARTS = 3  # Tried if all named starts collapse. The last is a search.
-_MOST_ROWS_TO_COLLAPSE = 10_000  # Beyond, a collapse is too rare to plan spare starts for.
 _ORDER_DIGITS = 3  # Means that agree to so many digits of the floor's width tie.
 
 
@@ -33,7 +33,7 @@ def choose_start(
         parameters = Parameters.of(*given, request.model.geometry)
         return Ready(request.beginning(parameters), request.n_init)
     if name is not None:
-        return Named(request, name, effort)
+        return Named(request, name)
     return Searched(request, effort) if given.means is None else AroundMeans(request)
 
 
@@ -57,31 +57,30 @@ class AroundMeans(Start):
 
 
 class Named(Start):
-    def __init__(self, request: StartRequest, name: str, effort: Effort) -> None:
+    def __init__(self, request: StartRequest, name: str) -> None:
         self.request, self.name, self.n_attempts = request, name, request.n_init
-        self.starts, self.last_resort = NamedStarts(request), Searched(request, effort)
-        is_small = request.data.totals.n_rows <= _MOST_ROWS_TO_COLLAPSE
-        if request.model.is_guarded and request.given.means is None and is_small:
-            self.n_spares = _SPARE_STARTS
+        self.starts = NamedStarts(request)
 
     def begin(self, attempt: int) -> Beginning:
-        if self.n_spares and attempt + 1 == self.n_attempts + self.n_spares:
-            return self.last_resort.begin(attempt)
         return self.request.beginning(self.starts.start(self.name))
 
 
 class Searched(Start):
+    has_own_spike = False  # Whether a component was given to a spike that is one group's own.
+
     def __init__(self, request: StartRequest, effort: Effort) -> None:
-        self.request, self.effort, self.n_attempts = request, effort, request.n_init
+        self.request, self.effort = request, effort._replace(n_searches=request.n_init)
 
     def begin(self, attempt: int) -> Beginning:
         request = self.request
-        free = replace(request.model, fixed=NOTHING_FIXED, is_guarded=True)
+        free = replace(request.model, fixed=NOTHING_FIXED)
         search = Search(request.data, free, request.n_components, request.generator)
         parameters = search.best_start(self.effort)
         if request.given.n_given:
             parameters = matched_to_given(parameters, request.given, search.subsample)
-        return request.beginning(parameters, replace(search.model, fixed=request.model.fixed))
+        self.has_own_spike = bool(search.spiked)
+        beginning = request.beginning(parameters)
+        return beginning._replace(instead=partial(undo_drift, request, search.unspread, beginning))
 
     def order(self, parameters: Parameters) -> Array:
         """By their means, unless the user has a say in the components' order."""

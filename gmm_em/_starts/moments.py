@@ -11,7 +11,7 @@ from gmm_em._models.floor import measure_floor
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.regularisers import Floor
 from gmm_em._runtime.arrays import Array
-from gmm_em._starts.partitions import from_partition
+from gmm_em._starts.partitions import from_owners
 
 _STOPPING = Stopping("likelihood", None, max_iter=200, accelerate=True)  # Only gaps need steps.
 
@@ -22,8 +22,8 @@ def sample_moments(data: TrainingData, is_dense: bool) -> tuple[Array, Array]:
     model = GaussianModel(
         covariances, Floor(data.remembered(measure_floor)), coverage=data.coverage
     )
-    block = data.subsample(SMALL_SUBSAMPLE).filled_block._replace(labels=None)
-    start = from_partition(block, np.zeros(len(block.rows)), 1, model, data)
+    subsample = data.subsample(SMALL_SUBSAMPLE)
+    start = from_owners(model, subsample, np.zeros(len(subsample.weights)), 1)
     rule = _STOPPING.rule(data.source, model, is_warm=True)
     found = (
         Run(Unlabelled(data.source), model, start, accelerate=True)

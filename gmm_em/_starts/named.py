@@ -15,7 +15,13 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
 from gmm_em._runtime.threads import fork_safe_openmp, interruptibly, serial_blas
-from gmm_em._starts.partitions import assignment, first_parameters, from_partition, soft_statistics
+from gmm_em._starts.partitions import (
+    assignment,
+    first_parameters,
+    partition_statistics,
+    respect_labels,
+    soft_statistics,
+)
 from gmm_em._starts.request import StartRequest
 
 
@@ -64,7 +70,9 @@ class NamedStarts:
         responsibilities = self.request.legacy_generator.uniform(size=size)
         responsibilities /= responsibilities.sum(axis=1, keepdims=True)
         statistics = soft_statistics(self._block, responsibilities.T, self._model.geometry)
-        return self._at_class_means(first_parameters(statistics, self._model, self.request.data))
+        return self._at_class_means(
+            first_parameters(statistics, self._model, self.request.lost_variances)
+        )
 
     def random_parameters(self) -> Parameters:
         rows, generator = self.request.subsample.filled, self.request.legacy_generator
@@ -105,8 +113,12 @@ class NamedStarts:
         return self.request.holding(self.request.given._replace(means=None))
 
     def _from_partition(self, block: Block, owners: Array) -> Parameters:
-        request = self.request
-        return from_partition(block, owners, request.n_components, self._model, request.data)
+        n_components = self.request.n_components
+        owners = respect_labels(owners.astype(np.int64), block.labels, n_components)
+        statistics = partition_statistics(
+            block._replace(labels=owners), n_components, self._model.geometry
+        )
+        return first_parameters(statistics, self._model, self.request.lost_variances)
 
     def _from_rows(self, indices: Array) -> Parameters:
         chosen = Block(self._block.rows[indices])

@@ -9,7 +9,7 @@ from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
-from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
+from gmm_em._data.subsample import Subsample
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.protocol import Model
@@ -59,21 +59,26 @@ def soft_statistics(
     return Statistics(centres, sums, squares, np.nan)
 
 
-def first_parameters(statistics: Statistics, model: Model, data: TrainingData) -> Parameters:
+def first_parameters(
+    statistics: Statistics, model: Model, lost_variances: Array | None
+) -> Parameters:
     """The M-step for statistics of rows whose gaps were filled crudely."""
-    if model.coverage is not None:
+    if lost_variances is not None:
         counts = model.geometry.per_matrix(statistics.counts).ravel()
-        lost = data.subsample(2 * SMALL_SUBSAMPLE).lost_variances
-        model.geometry.diagonals(statistics.squares)[:] += np.outer(counts, lost)
+        model.geometry.diagonals(statistics.squares)[:] += np.outer(counts, lost_variances)
     return model.maximize(statistics, None)
 
 
-def from_partition(
-    block: Block, owners: Array, n_components: int, model: Model, data: TrainingData
-) -> Parameters:
-    owners = _respect_labels(owners.astype(np.int64), block.labels, n_components)
-    statistics = partition_statistics(block._replace(labels=owners), n_components, model.geometry)
-    return first_parameters(statistics, model, data)
+def from_owners(model: Model, subsample: Subsample, owners: Array, n_components: int) -> Parameters:
+    """``owners`` gives each row's component, or -1 for noise."""
+    block, is_noise = subsample.filled_block._replace(labels=owners.astype(np.int64)), owners < 0
+    statistics = partition_statistics(
+        block.take(~is_noise) if is_noise.any() else block, n_components, model.geometry
+    )
+    statistics.noise_count = subsample.weights[is_noise].sum()
+    return first_parameters(
+        statistics, model, None if model.coverage is None else subsample.lost_variances
+    )
 
 
 def assignment(costs: Array) -> Array:
@@ -83,11 +88,11 @@ def assignment(costs: Array) -> Array:
     return linear_sum_assignment(costs)[1]
 
 
-def _respect_labels(owners: Array, labels: Array | None, n_components: int) -> Array:
+def respect_labels(owners: Array, labels: Array | None, n_components: int) -> Array:
     """Renumber clusters to agree with the known labels, then move the rows that still differ."""
     if labels is None:
         return owners
-    is_known = labels >= 0
+    is_known, is_counted = labels >= 0, (labels >= 0) & (owners >= 0)
     agreement = np.zeros((n_components, n_components))
-    np.add.at(agreement, (owners[is_known], labels[is_known]), 1)
-    return np.where(is_known, labels, assignment(-agreement)[owners])
+    np.add.at(agreement, (owners[is_counted], labels[is_counted]), 1)
+    return np.where(is_known, labels, np.r_[assignment(-agreement), -1][owners])

@@ -41,9 +41,7 @@ def around_given_means(request: StartRequest) -> Parameters:
         starts.append(_from_owners(request, apart, given._replace(means=None)))
     return max(
         starts,
-        key=lambda start: (
-            Trial(subsample, request.model, request.model.admit(start)).advance(_TRIAL_STEPS).merit
-        ),
+        key=lambda start: Trial(subsample, request.model, start).advance(_TRIAL_STEPS).objective,
     )
 
 
@@ -106,4 +104,4 @@ def _from_owners(request: StartRequest, owners: Array, given: Given) -> Paramete
         everything = (np.full(len(owners), idle / n_components) for idle in is_idle)
         statistics = soft_statistics(block, everything, request.model.geometry) + statistics
         statistics = statistics.centred(statistics.centres)
-    return first_parameters(statistics, request.holding(given), request.data)
+    return first_parameters(statistics, request.holding(given), request.lost_variances)

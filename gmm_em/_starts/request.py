@@ -1,5 +1,6 @@
 """What every kind of start is told."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._engine.fit import Beginning
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import Fixed, Given
+from gmm_em._runtime.arrays import Array
 
 _SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT = 2**15, 16  # For the starts that need no search.
 
@@ -27,9 +29,18 @@ class StartRequest:
     n_init: int
     random_state: Any
 
-    def beginning(self, parameters: Parameters, model: GaussianModel | None = None) -> Beginning:
-        model = model or self.model
-        return Beginning(model, model.admit(parameters))
+    def beginning(
+        self, parameters: Parameters, is_warm: bool = False, history: Sequence[float] = ()
+    ) -> Beginning:
+        start = self.model.admit(parameters)._replace(is_feasible=False)
+        model = self.model.safeguarded(start, self.data)
+        if model.has_tie_floors and self.given.covariances is None and not is_warm:
+            start = model.nearest(*start[:3], start)  # Or the first step would fall to them.
+        return Beginning(model, start, history, is_warm)
+
+    @property
+    def lost_variances(self) -> Array | None:
+        return None if self.model.coverage is None else self.subsample.lost_variances
 
     def holding(self, given: Given) -> GaussianModel:
         """The model, with these values fixed in place of its own, and no noise to share them."""

@@ -10,9 +10,9 @@ from gmm_em._backends.records import (
     COMPLETED,
     DEVIANCES,
     DISTANCES,
-    N_NUMBERS,
     NEGLIGIBLE,
     PROBABILITIES,
+    RANKING,
     SCORES,
     STATISTICS,
     UNDERFLOW,
@@ -46,7 +46,7 @@ def evaluate(
     if wanted == COMPLETED:
         out = np.array(block.rows, np.float64, order="C")
     else:
-        out = np.empty((len(block.rows), 1 if wanted < N_NUMBERS else densities.n_outcomes))
+        out = np.empty((len(block.rows), densities.line_length(wanted)))
     cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
     return out, _run(block, densities, centres, cutoff, wanted, out, _NO_SQUARES)
 
@@ -101,5 +101,5 @@ def _may_screen(block: Block, densities: Densities, wanted: int) -> bool:
         and len(densities.means) > 1
         and block.labels is None
         and not densities.background
-        and wanted not in (DISTANCES, DEVIANCES)
+        and wanted not in (DISTANCES, DEVIANCES, RANKING)
     )

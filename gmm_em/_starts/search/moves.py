@@ -1,106 +1,169 @@
-"""Moves out of a poor optimum: add components where rows are ill served, remove the idlest."""
+"""Moves out of a poor optimum: split some components, and merge as many others."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
-from gmm_em._backends import passes
-from gmm_em._backends.records import BEST, DEVIANCES
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._runtime.arrays import Array
-from gmm_em._starts.partitions import k_means
+from gmm_em._models.regularisers import Floor
+from gmm_em._runtime.arrays import Array, weighted_sum
+from gmm_em._runtime.threads import serial_blas
+from gmm_em._starts.partitions import SEED_TRIES, from_owners, k_means
+from gmm_em._starts.search.trials import Trial
+
+_PAIRS_PER_COMPONENT = 2  # That are tried for merging.
+_SPLIT_ROUNDS = 5  # Of k-means with two centres.
+_MOST_EXPLAINED = 1 - 1e-9
+_LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing with it.
 
 
-def split(
-    parameters: Parameters,
-    count: int,
-    subsample: Subsample,
-    view: Array,
-    rng: np.random.Generator,
-) -> Parameters:
-    """Cut up to ``count`` components in two by k-means on a view; wide, heavy ones first."""
-    owners = passes.evaluate(parameters.densities, BEST, subsample.block).astype(np.intp)
-    scatter = _scatter(parameters.means, owners, subsample)
-    urgency = scatter * rng.exponential(size=len(scatter))
+def split(trial: Trial, count: int, view: Array, rng: np.random.Generator) -> Parameters:
+    """Cut components in two: all that plainly hold two groups, and at least ``count``.
 
-    parents, children, means = [], [], parameters.means.copy()
-    for k in np.argsort(-urgency)[:count]:
-        if len(own := np.flatnonzero(owners == k)) < 2:
-            continue
-        weights = subsample.weights[own]
-        sides = k_means(view[own], weights, view[:0], rng.random((2, 4)), 5)
-        left, right = weights * (sides == 0), weights * sides
-        if right.any() and left.any():
-            anchor, shifts = subsample.filled[own[0]], subsample.filled[own]
-            shifts -= anchor
-            means[k] = anchor + np.einsum("i,ij", left, shifts) / left.sum()
-            children.append(anchor + np.einsum("i,ij", right, shifts) / right.sum())
-            parents.append(k)
-    return with_twins(parameters._replace(means=means), parents, children)
-
-
-def _scatter(means: Array, owners: Array, subsample: Subsample) -> Array:
-    """The sum of squares about each mean of the rows that it owns, in standard units."""
-    centred = subsample.standardise(means)[owners]
-    centred -= subsample.standardised
-    squares = np.einsum("ij,ij,i->i", centred, centred, subsample.weights)
-    return np.bincount(owners, squares, len(means))
-
-
-def with_twins(parameters: Parameters, parents: list[int], places: list[Array]) -> Parameters:
-    """Add a copy of each parent at a new place, with half of its weight."""
-    lineage = np.array([*range(len(parameters.weights)), *parents])
-    weights = (parameters.weights / np.bincount(lineage))[lineage]
-    means = np.vstack([parameters.means, *places])
-    return parameters.take(lineage).changed(weights=weights, means=means)
-
-
-def prune(
-    parameters: Parameters,
-    n_kept: int,
-    is_collapsed: Array,
-    subsample: Subsample,
-    spared: Sequence[int] = (),
-) -> Parameters:
-    """Remove collapsed components, then those whose rows would miss them least.
-
-    The ``spared`` stay unless they have collapsed, as do all with labelled rows.
+    The further ones are drawn at random, wide and heavy ones first.
     """
-    weights, densities = parameters.weights.copy(), parameters.densities
-    deviances = passes.evaluate(densities, DEVIANCES, subsample.block)
-    log_joint = np.maximum(densities.offsets - deviances / 2, -1e200)
-    total = subsample.weights.sum()
-    bias = np.zeros(len(weights))
-    bias[list(spared)] = 1e280
-    bias[is_collapsed] = -1e250
-    bias[subsample.classes] = np.inf
-    is_removed = np.zeros(len(weights), bool)
-    first, second, lead = _two_likeliest(log_joint.copy())
-    for n_left in range(len(weights) - 1, n_kept - 1, -1):
-        # Between its two likeliest components, what a row loses if either one goes.
-        loss = np.log1p(np.exp(-np.minimum(lead, 50))) * subsample.weights
-        losses = np.bincount(first, loss + lead * subsample.weights, len(weights))
-        losses += np.bincount(second, loss, len(weights))
-        k = np.argmin(losses + total * np.log1p(-np.minimum(weights, 0.999)) + bias)
+    parameters, subsample = trial.parameters, trial.subsample
+    n_components, order = len(parameters.weights), trial.ranking.first.argsort(kind="stable")
+    members = np.split(order, np.bincount(trial.ranking.first, minlength=n_components).cumsum())
+    cuts = [_cut(own, view, subsample, rng) for own in members[:n_components]]
+    gains, scatter = np.array([cut[:2] for cut in cuts]).T
+    urgency = np.where(gains > 0, np.inf, scatter * rng.exponential(size=n_components))
+    parents = np.argsort(-urgency, kind="stable")[: max(count, np.count_nonzero(gains > 0))]
+    parents = parents[scatter[parents] > 0]
 
-        heirs = np.bincount(second, subsample.weights * (first == k), len(weights))
-        weights += weights[k] * heirs / max(heirs.sum(), 1e-300)
-        is_removed[k], bias[k], log_joint[:, k] = True, np.inf, -1e300
-        if n_left > n_kept:
-            bereft = np.flatnonzero((first == k) | (second == k))
-            first[bereft], second[bereft], lead[bereft] = _two_likeliest(log_joint[bereft])
-
-    kept = np.arange(n_kept)  # Newcomers take the free places, so that labels keep theirs.
-    kept[is_removed[:n_kept]] = n_kept + np.flatnonzero(~is_removed[n_kept:])
-    survivors = parameters.take(kept)
-    return survivors.changed(weights=weights[kept] / weights[kept].sum())
+    owners = trial.owners
+    for child, parent in enumerate(parents, n_components):
+        owners[cuts[parent].second_half] = child
+    if (labels := subsample.block.labels) is not None:
+        owners = np.where(labels >= 0, labels, owners)
+    return from_owners(trial.model, subsample, owners, n_components + len(parents))
 
 
-def _two_likeliest(log_joint: Array) -> tuple[Array, Array, Array]:
-    """Each row's first and second component, and the lead between them. It spoils its argument."""
-    rows, first = np.arange(len(log_joint)), log_joint.argmax(axis=1)
-    best = log_joint[rows, first]
-    log_joint[rows, first] = -1e300
-    second = log_joint.argmax(axis=1)
-    return first, second, best - log_joint[rows, second]
+class _Cut(NamedTuple):
+    gain: float  # In log-likelihood, along the line between the halves.
+    scatter: float
+    second_half: Array
+
+
+def _cut(own: Array, view: Array, subsample: Subsample, rng: np.random.Generator) -> _Cut:
+    if len(own) < 2:
+        return _Cut(0, 0, own)
+    points, weights = view[own], subsample.weights[own]
+    sides = k_means(points, weights, view[:0], rng.random((2, SEED_TRIES)), _SPLIT_ROUNDS)
+    total, second = weights.sum(), weights * sides
+    if not 0 < (fraction := second.sum() / total) < 1:
+        return _Cut(0, 0, own)
+    points -= weighted_sum(weights, points) / total
+    direction = weighted_sum(second, points)
+    along = weighted_sum(direction, points.T)
+    explained = np.sum(second * along) ** 2 / (
+        total * fraction * (1 - fraction) * np.sum(weights * along**2)
+    )
+    gain = -math.log1p(-min(explained, _MOST_EXPLAINED)) / 2 - entr(fraction) - entr(1 - fraction)
+    # Chance alone gives a few rows in many columns some gain.
+    evidence = total / subsample.row_weight * gain - points.shape[1] - 2
+    return _Cut(evidence, np.einsum("ij,ij,i->", points, points, weights), own[sides == 1])
+
+
+def with_copies(parameters: Parameters, parent: int, places: list[Array]) -> Parameters:
+    """Add copies of one component at new places, sharing its weight."""
+    lineage = np.array([*range(len(parameters.weights)), *[parent] * len(places)])
+    weights = (parameters.weights / np.bincount(lineage))[lineage]
+    return parameters.take(lineage).changed(
+        weights=weights, means=np.vstack([parameters.means, *places])
+    )
+
+
+def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
+    """Merge the pairs of components whose rows would lose least, until ``n_kept`` are left.
+
+    The ``spared`` are merged last. Components with labelled rows keep their numbers.
+    """
+    while True:
+        parameters, n_components = trial.parameters, len(trial.parameters.weights)
+        if n_components == n_kept:
+            return parameters
+        pairs, overlaps = _neighbours(trial)
+        merged = _merged(parameters, *pairs.T)
+        losses = _losses(parameters, merged, pairs) + overlaps
+        is_labelled, is_spared = (
+            np.isin(pairs, which) for which in (trial.subsample.classes, spared)
+        )
+        order = np.lexsort([losses, is_spared.any(axis=1), is_labelled.all(axis=1)])
+        taken, chosen = set[int](), list[int]()
+        for index in order[: n_components - n_kept]:  # A component merges once in a round.
+            if taken.isdisjoint(pairs[index]):
+                taken.update(pairs[index])
+                chosen.append(index)
+        survivors = np.where(is_labelled[chosen, 1], pairs[chosen, 1], pairs[chosen, 0])
+        gone = pairs[chosen].sum(axis=1) - survivors
+        weights, means, covariances = (values.copy() for values in parameters[:3])
+        weights[survivors], means[survivors] = merged.weights[chosen], merged.means[chosen]
+        if not parameters.geometry.is_shared:
+            covariances[survivors] = merged.covariances[chosen]
+        kept = np.arange(n_components - len(gone))  # The last ones fill the places that are free.
+        kept[gone[gone < len(kept)]] = np.setdiff1d(np.arange(len(kept), n_components), gone)
+        spared = np.flatnonzero(np.isin(kept, spared)).tolist()
+        geometry = parameters.geometry
+        parameters = Parameters.of(
+            weights[kept], means[kept], geometry.take(covariances, kept), geometry
+        )
+        trial = Trial(trial.subsample, trial.model, parameters)
+
+
+def _neighbours(trial: Trial) -> tuple[Array, Array]:
+    """Pairs that are some row's likeliest two, and the log-likelihood per row that they share."""
+    (first, second, lead), n_components = trial.ranking[:3], len(trial.parameters.weights)
+    weights = trial.subsample.weights / trial.subsample.weights.sum()
+    is_pair = (np.maximum(first, second) < n_components) & (first != second)
+    # A component that shares no row may join the heaviest.
+    heaviest, first, second, weights = (
+        trial.parameters.weights.argmax(),
+        first[is_pair],
+        second[is_pair],
+        weights[is_pair],
+    )
+    alone = np.setdiff1d(np.arange(n_components), np.r_[first, second, heaviest])
+    shared = weights * np.log1p(np.exp(-np.fmin(lead[is_pair], _LEADS_THAT_COUNT)))
+    first, second = np.r_[first, alone], np.r_[second, np.full_like(alone, heaviest)]
+    keys = np.minimum(first, second) * n_components + np.maximum(first, second)
+    keys, which = np.unique(keys, return_inverse=True)
+    overlaps, sizes = (
+        np.bincount(which[: len(shared)], part, len(keys)) for part in (shared, weights)
+    )
+    pairs = np.column_stack(np.divmod(keys, n_components))
+    # Each pair costs a factoring, so keep those that are a good part of the smaller one's rows.
+    fractions = np.where(sizes > 0, sizes / trial.parameters.weights[pairs].min(axis=1), np.inf)
+    kept = np.argsort(-fractions, kind="stable")[: _PAIRS_PER_COMPONENT * n_components]
+    return pairs[kept], overlaps[kept]
+
+
+def _merged(parameters: Parameters, a: Array, b: Array) -> Parameters:
+    """For each pair, the component with their weight, mean and covariance."""
+    weights, means, covariances, geometry = parameters[:4]
+    totals, apart = weights[a] + weights[b], means[b] - means[a]
+    fractions = weights[b] / totals
+    if not geometry.is_shared:
+        of_a, of_b = geometry.per_matrix(1 - fractions), geometry.per_matrix(fractions)
+        covariances = (
+            of_a * covariances[a] + of_b * covariances[b] + of_a * of_b * geometry.outer(apart)
+        )
+        covariances = Floor(np.zeros(means.shape[1]))(covariances, geometry)
+    return Parameters.of(totals, means[a] + fractions[:, None] * apart, covariances, geometry)
+
+
+def _losses(parameters: Parameters, merged: Parameters, pairs: Array) -> Array:
+    """What each merger costs per row, if every row belongs to one component."""
+    weights, means, _, geometry, densities = parameters[:5]
+    losses = weights[pairs] * (densities.offsets[pairs] - merged.densities.offsets[:, None])
+    losses = losses.sum(axis=1)
+    if geometry.is_shared:  # The pair's spread goes to the one covariance, which then widens.
+        apart = means[pairs[:, 1]] - means[pairs[:, 0]]
+        with serial_blas(means.shape[1]):
+            distances = np.square(geometry.times(densities.precision_factors, apart)).sum(axis=1)
+        losses += np.log1p(distances * weights[pairs].prod(axis=1) / merged.weights) / 2
+    return losses

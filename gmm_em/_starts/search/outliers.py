@@ -18,44 +18,48 @@ from gmm_em._runtime.arrays import Array, namespace, to_host
 from gmm_em._starts.search import moves
 from gmm_em._starts.search.trials import Trial
 
-_MOST_OUTLIERS = 512
-_MOST_GROUPS = 8
+_MOST_OUTLIERS, _MOST_GROUPS = 512, 8  # Each group may cost a scoring pass over all the rows.
+_LIGHT = 0.01  # A lighter component is a rare group that the subsample did hit.
+_GROWN_STEPS, _MERGED_STEPS = 4, 15
+_PATIENCE = 2  # Newcomers that may fail to pay in a row.
+_GROUP_MARGIN = 6  # Standard deviations beyond those at which two rows of a component usually lie.
+_TAIL, _SHOULDER = 100, 10  # The scores of one row in so many show how the tail falls off.
 
 
 def adopt_outliers(
     source: Source, subsample: Subsample, model: GaussianModel, parameters: Parameters
 ) -> Parameters:
-    """Give each group of outliers a component, then prune back as all the rows judge best."""
-    outliers, limit = _find_outliers(source, subsample, parameters.densities)
+    """Give each group of outliers a component, then merge back as all the rows judge best."""
+    outliers, limit = _find_outliers(source, subsample, model.prepare(parameters))
     if len(outliers.scores) == 0:
         return parameters
     n_components = len(parameters.weights)
-    enlarged = Subsample(joined([subsample.block, outliers.block]), source.totals)
+    enlarged = Subsample(joined([subsample.block, outliers.block]), subsample.row_weight)
     parent = int(parameters.weights.argmax())
     places = _gathering_places(
         enlarged.filled[len(subsample.weights) :], outliers.scores, limit, parameters, parent
     )
-    grown = moves.with_twins(parameters, [parent] * len(places), places)
-    trial = Trial(enlarged, model, grown).advance(4)
+    grown = moves.with_copies(parameters, parent, places)
+    trial = Trial(enlarged, model, grown).advance(_GROWN_STEPS)
     if trial.error:
         return parameters
 
     # A spare component that fits the subsample's noise looks better there than it is, so the
     # newcomers are spared one by one until twice it has not paid.
-    light = np.flatnonzero(parameters.weights < 0.01)  # Groups that the subsample did hit.
+    light = np.flatnonzero(parameters.weights < _LIGHT)
     best, record, last_gain, tried = parameters, -np.inf, 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
         spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
-        shrunk = moves.prune(trial.parameters, n_components, trial.is_collapsed, enlarged, spared)
+        shrunk = moves.merge(trial, n_components, spared)
         if (signature := shrunk.means.tobytes()) in tried:
             last_gain += 1
             continue
         tried.add(signature)
-        if (rival := Trial(enlarged, model, shrunk).advance(15)).is_sound:
-            log_likelihood = scoring.log_likelihood(source, rival.parameters.densities)[0]
+        if not (rival := Trial(enlarged, model, shrunk).advance(_MERGED_STEPS)).error:
+            log_likelihood = scoring.log_likelihood(source, model.prepare(rival.parameters))[0]
             if log_likelihood > record:
                 best, record, last_gain = rival.parameters, log_likelihood, n_spared
-        if n_spared >= last_gain + 2:
+        if n_spared >= last_gain + _PATIENCE:
             break
     return best
 
@@ -70,7 +74,7 @@ def _gathering_places(
     while shortfalls.any() and len(found) < _MOST_GROUPS:
         place = rows[shortfalls.argmax()]
         distances = passes.evaluate(densities._replace(means=place[None]), DISTANCES, Block(rows))
-        is_near = distances[:, 0] < (2 * len(place) ** 0.5 + 6) ** 2
+        is_near = distances[:, 0] < (2 * len(place) ** 0.5 + _GROUP_MARGIN) ** 2
         found.append((shortfalls[is_near].sum(), place))
         shortfalls[is_near] = 0
     return [place for _, place in sorted(found, key=lambda group: -group[0])]
@@ -94,8 +98,8 @@ def _find_outliers(
 ) -> tuple[Outliers, float]:
     """The worst rows below a limit that the tail of the subsample's scores would not reach."""
     scores = np.sort(passes.evaluate(densities, SCORES, subsample.block))
-    low, high = scores[len(scores) // 100], scores[len(scores) // 10]
-    limit = float(low - (high - low) * (np.log10(source.totals.n_rows / 100) + 1))
+    low, high = scores[len(scores) // _TAIL], scores[len(scores) // _SHOULDER]
+    limit = float(low - (high - low) * (np.log10(source.totals.n_rows / _TAIL) + 1))
     return source.reduce(partial(_block_outliers, densities, limit), densities.cost), limit
 
 

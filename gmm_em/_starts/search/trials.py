@@ -1,70 +1,130 @@
-"""Short runs on a subsample, compared by soundness first and likelihood second."""
+"""Short runs on a subsample, and how they are compared."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gmm_em._backends.records import FitError
+from gmm_em._backends import passes
+from gmm_em._backends.records import DISTANCES, RANKING, FitError
+from gmm_em._data.blocks import Block
 from gmm_em._data.subsample import Subsample
+from gmm_em._distribution import scoring
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import ROUGHLY, Rule
-from gmm_em._models.degeneracy import find_collapsed
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Step
+from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.threads import serial_blas
 
-SAME = 1e-4  # Log-likelihoods per row this close count as one optimum.
+SAME = 1e-4  # Merits this close count as one optimum.
 _LEAP_COST = 1e5  # In nanoseconds. If a pass costs less, plain steps are as quick.
+_STEPS_PER_ROUND = 4
+_HOPE = 3  # A trial may yet gain this many times what it gained in its last round.
+# Under these tails, a component that only soaks up skew or a few wild rows gains little.
+_DEGREES_OF_FREEDOM = 5
+_MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
+
+
+class Ranking(NamedTuple):
+    """Each row's two likeliest outcomes. The noise, if any, is outcome K."""
+
+    first: Array
+    second: Array
+    lead: Array  # Of the first over the second, in log(weight * density).
+    distance: Array  # Squared, to the first.
+    score: Array
 
 
 class Trial:
     def __init__(
         self, subsample: Subsample, model: GaussianModel, start: Parameters, is_long: bool = False
     ) -> None:
-        self.subsample = subsample
+        self.subsample, self.parameters = subsample, model.admit(start)
+        self.model = model = model.for_search(subsample)
         is_costly = len(subsample.weights) * start.densities.cost > _LEAP_COST
-        self.run = Run(subsample.source, model, start, accelerate=is_long or is_costly)
-        self.parameters = start
-        self.is_collapsed = np.ones(len(start.weights), bool)
+        self.run = Run(subsample.source, model, self.parameters, accelerate=is_long or is_costly)
         self.error: FitError | None = None
 
     def advance(self, n_steps: int, rule: Rule = ROUGHLY) -> "Trial":
         if self.error is None:
             try:
-                step = self.run.finish(rule, n_steps)
+                self.parameters = self.run.finish(rule, n_steps).after
             except FitError as error:
                 self.error = error
-            else:
-                self.parameters = step.after
-                row_weights = self.subsample.row_weight, self.subsample.source.totals.least_weight
-                self.is_collapsed = find_collapsed(step.after, step.statistics.counts, *row_weights)
+            for name in "merit", "ranking":
+                self.__dict__.pop(name, None)
         return self
 
     def chase(self, rival: "Trial", n_steps: int) -> "Trial":
-        """Advance for as long as there is hope of beating a sound rival."""
-        if not rival.is_sound:
-            return self.advance(n_steps)
-        return self.advance(n_steps, partial(_is_hopeless, rival.objective))
-
-    @property
-    def is_sound(self) -> bool:
-        return self.merit[0] == 0
-
-    @property
-    def merit(self) -> tuple[float, float]:
-        if self.error:
-            return -np.inf, -np.inf
-        return -int(np.count_nonzero(self.is_collapsed)), self.objective
+        """Advance for as long as there is hope of beating a rival."""
+        self.advance(_STEPS_PER_ROUND)
+        if self.error or self.run.has_converged:
+            return self
+        target = self.objective + (rival.merit - self.merit) / _HOPE
+        return self.advance(n_steps, partial(_is_hopeless, target))
 
     @property
     def objective(self) -> float:
-        return self.run.history[-1] if self.run.history else -np.inf
+        return self.run.history[-1] if self.run.history and not self.error else -np.inf
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        densities = self.model.prepare(self.parameters)
+        first, second, peak, runner_up, score = scoring.evaluate(
+            self.subsample.source, densities, RANKING
+        ).T
+        first, second = first.astype(np.intp), second.astype(np.intp)
+        distance = 2 * (densities.all_offsets[first] - peak)
+        if self.subsample.has_gaps:  # Then that holds a correction, which depends on the units.
+            own = partial(_own_distances, passes.evaluator(densities, DISTANCES), first)
+            distance = self.subsample.source.map(own, densities.cost, (), np.float64)
+        return Ranking(first, second, peak - runner_up, distance, score)
+
+    @property
+    def owners(self) -> Array:
+        """Each row's component, or -1 for noise."""
+        return np.where(self.ranking.first < len(self.parameters.weights), self.ranking.first, -1)
+
+    @cached_property
+    def merit(self) -> float:
+        """How well the components pass for real groups, in log-likelihood per row.
+
+        The likelihood alone prefers to spend components on tails. So rows are scored with
+        heavy tails, and components get credit for how far apart their rows lie.
+        """
+        if self.error:
+            return -np.inf
+        if self.model.is_cautious:  # It will be judged by its likelihood in the end.
+            return self.objective
+        ranking, weights, d = self.ranking, self.subsample.weights, self.parameters.means.shape[1]
+        distances = np.maximum(ranking.distance, 0)
+        tails = (_DEGREES_OF_FREEDOM + d) * np.log1p(distances / _DEGREES_OF_FREEDOM)
+        scores = ranking.score + (distances - tails) / 2
+        return np.average(scores, weights=weights) + _separation(self.subsample, ranking.first)
+
+
+def _own_distances(distances: Callable[[Block], Array], owners: Array, block: Block) -> Array:
+    n = len(block.rows)
+    return distances(block)[np.arange(n), owners[block.start : block.start + n]]
+
+
+def _separation(subsample: Subsample, owners: Array) -> float:
+    """Minus half the logarithm of Wilks's lambda: what a row gains if its group's mean is known."""
+    totals = np.bincount(owners, subsample.weights)
+    sums = (
+        subsample.sums_by(owners, subsample.tamed_and_whitened, len(totals)) / totals.sum() ** 0.5
+    )
+    with serial_blas(min(sums.shape)):
+        explained = np.linalg.svdvals(sums[totals > 0] / np.sqrt(totals[totals > 0, None])) ** 2
+    return -np.log1p(-np.minimum(explained, _MOST_EXPLAINED)).sum() / 2
 
 
 def _is_hopeless(target: float, history: list[float], step: Step) -> bool:
-    if len(history) > 4 and history[-1] + 3 * (history[-1] - history[-4]) < target:
-        return True
-    return ROUGHLY(history, step)
+    recent = history[-1] - history[-_STEPS_PER_ROUND]
+    return history[-1] + _HOPE * recent < target or ROUGHLY(history, step)
 
 
 def tournament(trials: list[Trial]) -> list[Trial]:
@@ -73,7 +133,7 @@ def tournament(trials: list[Trial]) -> list[Trial]:
     while len(trials) > 1:
         for trial in trials:
             if not trial.run.has_converged:
-                trial.advance(4)
+                trial.advance(_STEPS_PER_ROUND)
         trials = sorted(trials, key=lambda trial: trial.merit, reverse=True)
         half = (len(trials) + 1) // 2
         trials, dropped = trials[:half], trials[half:] + dropped

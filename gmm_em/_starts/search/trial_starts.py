@@ -1,0 +1,81 @@
+"""Many different divisions of the rows to start from. None depends on the columns' units."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gmm_em._data.subsample import Subsample
+from gmm_em._distribution.geometry import SPHERICAL, Geometry
+from gmm_em._models.gaussian import GaussianModel
+from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.threads import fork_safe_openmp, serial_blas
+from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means
+
+_N_VIEWS = 4
+_ROWS_TO_WHITEN = 4  # For each column. With fewer, whitening makes all rows equally far apart.
+_NOISE_FRACTIONS = 0.05, 0.35, 0.15, 0.6  # Of the rows, the sparsest. Starts take them in turn.
+_NEIGHBOURS = 5  # A row is sparse if the last of these is far away.
+
+
+def view(subsample: Subsample, index: int, geometry: Geometry, rng: np.random.Generator) -> Array:
+    """The rows for k-means: standardised, whitened, or with some directions stressed."""
+    points, kind = subsample.standardised, index % _N_VIEWS
+    n, d = points.shape
+    if geometry is SPHERICAL and kind != 3:  # This model does depend on units.
+        spread = np.nan_to_num(subsample.units[1], posinf=0)
+        return points * (spread / (spread.max() or 1)).astype(np.float32)
+    if kind == 1 and n > _ROWS_TO_WHITEN * d:
+        return subsample.whitened
+    if kind == 2 and n > _ROWS_TO_WHITEN * d and geometry.is_dense:
+        return subsample.pursued
+    return points if kind < 2 else points * rng.exponential(size=d)
+
+
+def divisions(
+    subsample: Subsample,
+    model: GaussianModel,
+    n_components: int,
+    count: int,
+    rng: np.random.Generator,
+) -> Iterator[Array]:
+    """Each row's component, or -1 for noise: by k-means, and with spikes set apart."""
+    seen, is_noise = set(), np.zeros(len(subsample.weights), bool)
+    sparseness = _sparseness(subsample) if model.noise else None
+    for index in range(count):
+        if sparseness is not None:
+            is_noise = (
+                sparseness
+                > 1 - _NOISE_FRACTIONS[(index + index // _N_VIEWS) % len(_NOISE_FRACTIONS)]
+            )
+        points = view(subsample, index, model.geometry, rng)
+        known = subsample.class_means(points)
+        draws = rng.random((n_components - len(known), SEED_TRIES))
+        owners = k_means(points, subsample.weights * ~is_noise, known, draws, K_MEANS_ROUNDS)
+        owners[is_noise] = -1
+        signature = (
+            np.bincount(owners + 1)[owners + 1].tobytes() + (owners[1:] == owners[:-1]).tobytes()
+        )
+        if signature not in seen:
+            seen.add(signature)
+            yield owners
+
+    # k-means cannot see a spike within a cluster.
+    spikes = [column.spike for column in subsample.spread_ties if column.spike is not None]
+    for index in rng.permutation(len(spikes))[: count // 3 if n_components > 1 else 0]:
+        points, draws = subsample.standardised, rng.random((n_components - 1, SEED_TRIES))
+        owners = k_means(
+            points, subsample.weights * ~spikes[index], points[:0], draws, K_MEANS_ROUNDS
+        )
+        yield np.where(spikes[index], n_components - 1, owners)
+
+
+def _sparseness(subsample: Subsample) -> Array:
+    """Each row's rank from 0 to 1, by the distance to its neighbours. Labelled rows come first."""
+    from sklearn.neighbors import NearestNeighbors
+
+    points, labels = subsample.standardised, subsample.block.labels
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(points) - 1))
+    with serial_blas(), fork_safe_openmp():
+        distances = search.fit(points).kneighbors()[0][:, -1]
+    distances = distances if labels is None else np.where(labels >= 0, -1, distances)
+    return np.round(distances, 6).argsort(kind="stable").argsort() / len(points)
