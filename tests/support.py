@@ -1,9 +1,12 @@
 """Data and comparisons that the tests share."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
-from gmm_em import EMGaussianMixture, Mixture
+from gmm_em import EMGaussianMixture, Mixture, m_step
 
 CLASSIC = ("full", "tied", "diag", "spherical")
 CONSTRAINED = ("EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV")
@@ -69,3 +72,16 @@ def assert_same_model(actual, expected, tolerance=1e-9):
 
 def assert_recovers(found, truth, least=0.95):
     assert adjusted_rand_score(truth, found) >= least
+
+
+def assert_matches_mclust(option, name, **options):
+    """From iris's species, EM ends where mclust's does."""
+    stored = json.loads((Path(__file__).parent / "data" / "mclust_fits.json").read_text())
+    X, figures = np.reshape(stored["X"], (-1, 4)), stored[option][name]
+    start = m_step(X, np.eye(3).repeat(50, axis=0), name)
+    options |= {"init_params": start, "reg_covar": 0, "tol": 1e-14, "max_iter": 5000}
+    model = EMGaussianMixture(3, covariance_type=name, **options).fit(X)
+    assert_close(model.weights_, figures["weights"][:3], 1e-5)
+    assert_close(model.means_.ravel(), figures["means"], 1e-5)
+    assert_close(matrices(model.mixture_).ravel(), figures["covariances"], 1e-5)
+    assert_close(model.score(X) * len(X), figures["log_likelihood"], 1e-6)

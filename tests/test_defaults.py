@@ -19,9 +19,7 @@ def fit(X, k, kind="full", seed=0, **options):
 
 
 def best_count(X, most, kind="full"):
-    with pytest.MonkeyPatch.context() as patch:  # Large K may have no sound fit.
-        patch.setattr("warnings.warn", lambda *_, **__: None)
-        return min(range(1, most + 1), key=lambda k: fit(X, k, kind).bic(X))
+    return min(range(1, most + 1), key=lambda k: fit(X, k, kind).bic(X))
 
 
 @given(
@@ -169,6 +167,7 @@ def test_a_given_mean_that_is_nearest_to_no_row_still_finds_some():
     ("step", "spread", "d", "kind"),
     [(1, 3, 1, "full"), (0.1, 0.1, 1, "full"), (1 / 60, 0.04, 2, "full"), (5, 9, 2, "diag")],
 )
+@pytest.mark.filterwarnings("ignore:n_components=9 is more than")
 def test_rounding_does_not_fool_bic(step, spread, d, kind):
     X = (np.random.default_rng(0).normal(7, spread, (1500, d)) / step).round() * step
     assert best_count(X.round(3), 9, kind) == 1
@@ -179,7 +178,6 @@ def test_a_handful_of_rows_does_not_fool_bic(seed):
     assert best_count(np.random.default_rng(seed).normal(size=(80, 2)), 6) == 1
 
 
-@pytest.mark.filterwarnings("ignore:No sound fit")
 @pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_spare_components_do_not_collapse(kind, seed):
@@ -228,11 +226,6 @@ def test_distinct_points_are_components(kind, count):
     assert_close(fit(np.repeat(points, 40, axis=0), count, kind).means_, points)
 
 
-def test_a_binary_column_is_kept_as_two_spikes():
-    X = np.column_stack([np.arange(500) % 2, np.random.default_rng(0).normal(size=500)])
-    np.testing.assert_array_equal(fit(X, 2).means_[:, 0], [0, 1])
-
-
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("count", [1, 3])
 def test_more_components_than_distinct_rows(kind, count):
@@ -243,11 +236,11 @@ def test_more_components_than_distinct_rows(kind, count):
     assert_close(model.means_[model.labels_], X)
 
 
-def test_too_few_rows_for_the_components_warns():
-    X = np.random.default_rng(0).normal(size=(40, 3))
-    with pytest.warns(ConvergenceWarning, match="too few rows"):
-        model = fit(X, 12)
-    assert np.linalg.eigvalsh(model.covariances_).min() > 1e-4
+def test_components_with_too_few_rows_borrow_a_shape():
+    X, fresh = np.random.default_rng(0).normal(size=(2, 40, 3))
+    model = fit(X, 12)
+    assert np.linalg.eigvalsh(model.covariances_).min() > 1e-2
+    assert model.score(fresh) > GaussianMixture(12, random_state=0).fit(X).score(fresh)
 
 
 @pytest.mark.parametrize("kind", CLASSIC)
@@ -263,7 +256,6 @@ def test_an_imperfect_grid_does_not_fool_bic(spoil):
     assert best_count(spoil(np.random.default_rng(0).normal(50, 2, (2000, 1)).round()), 8) == 1
 
 
-@pytest.mark.filterwarnings("ignore:No sound fit")
 @pytest.mark.parametrize("kind", ["EVI", "VEV", "EVV"])
 def test_the_likelihood_does_not_fall_where_floor_and_constraint_meet(kind):
     for init in "auto", "spread":

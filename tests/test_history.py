@@ -30,7 +30,6 @@ def test_a_broken_m_step_is_caught(factor, accelerate, X, monkeypatch):
     assert np.diff(model.lower_bounds_).min() < -0.7 * (1 - factor) ** 2
 
 
-@pytest.mark.filterwarnings("ignore:No sound fit")
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_nothing_falls_while_the_floor_binds(kind, dtype):

@@ -20,7 +20,6 @@ from support import MODELS, assert_recovers, assert_same_model, blobs, from_fixe
 from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
 
 
-@pytest.mark.filterwarnings("ignore:No sound fit")
 @parametrize_with_checks(
     [*(EMGaussianMixture(covariance_type=kind) for kind in MODELS), EMGaussianMixtureIC((1, 2))],
 )

@@ -1,7 +1,5 @@
 """Choosing the number of components by AIC, by BIC and by cross-validation."""
 
-import warnings
-
 import matplotlib.pyplot as plt
 from sklearn.datasets import make_moons
 from sklearn.model_selection import GridSearchCV, KFold
@@ -19,9 +17,7 @@ sweep = EMGaussianMixtureIC(counts, covariance_types="full", random_state=0).fit
 pipeline = make_pipeline(StandardScaler(), EMGaussianMixture(random_state=0))
 folds = KFold(5, shuffle=True, random_state=0)
 search = GridSearchCV(pipeline, {"emgaussianmixture__n_components": counts}, cv=folds)
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", "No sound fit")  # 160 rows are few for the largest counts.
-    search.fit(X)
+search.fit(X)
 print("BIC chooses", sweep.best_params_["n_components"])
 print("Cross-validation chooses", search.best_estimator_[-1].n_components)
 

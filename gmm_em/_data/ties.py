@@ -47,9 +47,10 @@ class TiedColumn(NamedTuple):
 
     @property
     def is_rounded(self) -> bool:
-        """Whether several values in a row are evenly spaced."""
-        gaps = np.diff(self.values)
-        return np.count_nonzero(gaps < _EVEN * gaps.min(initial=np.inf)) >= _FEWEST_STEPS
+        """Whether several values are evenly spaced, and thin out as a measurement's tails do."""
+        gaps, sizes = np.diff(self.values), np.bincount(self.codes)[: len(self.values)]
+        has_tails = bool(sizes.min() < _NEIGHBOURS * sizes.max())
+        return has_tails and int(np.sum(gaps < _EVEN * gaps.min(initial=np.inf))) >= _FEWEST_STEPS
 
 
 def find_ties(block: Block, row_weight: float, ranges: Callable[[], Array]) -> list[TiedColumn]:

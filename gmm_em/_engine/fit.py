@@ -13,7 +13,6 @@ from gmm_em._engine.reporting import Reporter
 from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import Stopping
-from gmm_em._models.degeneracy import describe_idle_components
 from gmm_em._models.protocol import Model, Step
 from gmm_em._runtime.arrays import Array
 
@@ -125,5 +124,5 @@ def _result(
         Stop.MAX_ITER: "Best performing initialization did not converge in "
         f"max_iter={len(history)} iterations. Increase max_iter or tol, or use fewer "
         "components.",
-    }.get(stop) or describe_idle_components(step, data)
+    }.get(stop) or model.describe_faults(step, data)
     return Result(model, step.after, step.statistics, tuple(history), stop, warning)

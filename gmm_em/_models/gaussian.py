@@ -16,6 +16,7 @@ from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, is_positiv
 from gmm_em._distribution.validation import WEIGHT_ROUNDING
 from gmm_em._models.borrowing import borrow
 from gmm_em._models.covariance_models import CovarianceModel
+from gmm_em._models.degeneracy import describe_idle_components
 from gmm_em._models.floor import floor_for_rare_clusters
 from gmm_em._models.given import NOTHING_FIXED, Fixed
 from gmm_em._models.prior import PseudoRows
@@ -68,7 +69,7 @@ class GaussianModel(Model):
             statistics = statistics.about(means := fixed.means.over(means))
         scatter = statistics.squares
         if prior:
-            counts, scatter = counts + prior.covariance_counts, scatter + prior.scatter
+            counts, scatter = counts + prior.counts_for(len(counts)), scatter + prior.scatter
         covariances = self._covariances(counts, scatter, previous)
         return Parameters.of(weights, means, covariances, self.geometry, is_feasible=True)
 
@@ -178,6 +179,10 @@ class GaussianModel(Model):
             step.after, self.safeguards, data.totals.weight
         )
         return model if lower is not None or would_change else None
+
+    def describe_faults(self, step: Step, data: TrainingData) -> str:
+        is_adapted = self.prior and len(self.prior.means) > 1  # Its components need no rows.
+        return "" if is_adapted else describe_idle_components(step, data)
 
     def thorough(self) -> Self:
         return replace(self, covariance_model=self.covariance_model.thorough())

@@ -97,6 +97,11 @@ class PseudoRows:
             mode,
         )
 
+    def counts_for(self, n_components: int) -> Array:
+        """The covariances' pseudo-rows. A search tries more components than were asked for."""
+        counts = self.covariance_counts
+        return counts if len(counts) == n_components else np.full(n_components, counts[0])
+
     def added_to_means(self, statistics: Statistics) -> Statistics:
         """The statistics that give the means, and the scatter about them."""
         if not self.mean_counts.any():
@@ -111,7 +116,7 @@ class PseudoRows:
         shifts = parameters.means - self.means
         distances = (shifts * self.geometry.times(precisions, shifts)).sum(axis=1)
         peaks = parameters.densities.offsets - np.log(weights)
-        counts = np.broadcast_to(self.covariance_counts, weights.shape)
+        counts = self.counts_for(len(weights))
         total = counts @ (peaks - self._peaks + shifts.shape[1] / 2)
         total -= (np.sum(self.mean_counts * distances) + np.sum(precisions * self.scatter)) / 2
         if self.weight_counts.any():

@@ -62,5 +62,9 @@ class Model(ABC):
         """A model to carry on with, if a converged run shows this one's safeguards to be amiss."""
 
     @abstractmethod
+    def describe_faults(self, step: Step, data: TrainingData) -> str:
+        """What a user should know of the components that a converged run ends with."""
+
+    @abstractmethod
     def thorough(self) -> Self:
         """The same model, with a costlier M-step if its usual one can stay in a local optimum."""

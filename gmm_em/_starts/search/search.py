@@ -19,7 +19,7 @@ from gmm_em._starts.partitions import from_owners, respect_labels
 from gmm_em._starts.search import moves
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.spikes import give_spare_to_spike
-from gmm_em._starts.search.trial_starts import divisions, view
+from gmm_em._starts.search.trial_starts import divisions, view, view_from_within
 from gmm_em._starts.search.trials import SAME, Trial, tournament
 
 _SIMPLER_STARTS = 4  # For the search with one covariance, whose winner joins the race.
@@ -69,6 +69,9 @@ class Search:
             ranking += self._improved(self._race(effort), effort.n_moves)
         if effort.n_searches > 1:
             ranking.sort(key=lambda trial: trial.merit, reverse=True)
+        if not (ranking[0].error or ranking[0].has_heavy_tails):
+            # The groups are as Gaussian as the model says, so the likelihood can be trusted.
+            ranking.sort(key=lambda trial: trial.objective, reverse=True)
         if effort.is_rough:
             return self._winner(ranking).parameters
         if not self.subsample.is_everything:
@@ -135,17 +138,20 @@ class Search:
     def _improved(self, ranking: list[Trial], patience: int) -> list[Trial]:
         n_failures = 0
         for _ in range(_MOST_MOVES * patience):
-            n_failures = 0 if self._move(ranking) else n_failures + 1
+            n_failures = 0 if self._move(ranking, n_failures) else n_failures + 1
             if n_failures == patience:
                 break
         return ranking
 
-    def _move(self, ranking: list[Trial]) -> bool:
+    def _move(self, ranking: list[Trial], n_failures: int = 0) -> bool:
         """Split some of the leader's components and merge as many. Put a better result first."""
         leader, rng = ranking[0], self.rng
         if leader.error:
             return False
-        points = view(self.subsample, int(rng.integers(2**16)), self.model.geometry, rng)
+        if n_failures == 0:
+            points = view_from_within(self.subsample, leader.parameters)
+        else:
+            points = view(self.subsample, int(rng.integers(2**16)), self.model.geometry, rng)
         count = int(rng.integers(1, 2 + self.n_components // 2))
         try:
             grown = self._trial(moves.split(leader, count, points, rng)).advance(_GROWN_STEPS)

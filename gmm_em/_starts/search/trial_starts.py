@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gmm_em._data.subsample import Subsample
-from gmm_em._distribution.geometry import SPHERICAL, Geometry
+from gmm_em._distribution.geometry import SPHERICAL, TIED, Geometry
+from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import fork_safe_openmp, serial_blas
@@ -29,6 +30,16 @@ def view(subsample: Subsample, index: int, geometry: Geometry, rng: np.random.Ge
     if kind == 2 and n > _ROWS_TO_WHITEN * d and geometry.is_dense:
         return subsample.pursued
     return points if kind < 2 else points * rng.exponential(size=d)
+
+
+def view_from_within(subsample: Subsample, parameters: Parameters) -> Array:
+    """The rows in units in which the average component is round."""
+    spread, weights = np.nan_to_num(subsample.units[1], posinf=0), parameters.weights
+    if not parameters.geometry.is_dense:
+        return subsample.standardised * (spread / np.sqrt(weights @ parameters.variances))
+    with serial_blas():
+        factor = parameters.converted(TIED).densities.precision_factors[0]
+        return subsample.standardised @ (factor * spread).T
 
 
 def divisions(

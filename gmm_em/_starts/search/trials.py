@@ -25,6 +25,7 @@ _STEPS_PER_ROUND = 4
 _HOPE = 3  # A trial may yet gain this many times what it gained in its last round.
 # Under these tails, a component that only soaks up skew or a few wild rows gains little.
 _DEGREES_OF_FREEDOM = 5
+_BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
 
 
@@ -87,6 +88,14 @@ class Trial:
     def owners(self) -> Array:
         """Each row's component, or -1 for noise."""
         return np.where(self.ranking.first < len(self.parameters.weights), self.ranking.first, -1)
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        """Whether the rows' kurtosis about their components is beyond chance (Mardia 1970)."""
+        weights, d = self.subsample.weights, self.parameters.means.shape[1]
+        mean, square = (np.average(self.ranking.distance**p, weights=weights) for p in (1, 2))
+        excess = square / max(mean * (mean + 2), 1e-300) - 1
+        return excess > _BEYOND_CHANCE * (8 / (d * (d + 2) * len(weights))) ** 0.5
 
     @cached_property
     def merit(self) -> float:
