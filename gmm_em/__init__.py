@@ -4,6 +4,7 @@ from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._estimators.steps import e_step, lower_bound, m_step
+from gmm_em._estimators.variational import VariationalGaussianMixture
 from gmm_em._models.prior import Prior
 
 __version__ = "0.2.0"
@@ -12,11 +13,12 @@ __all__ = [
     "EMGaussianMixtureIC",
     "Mixture",
     "Prior",
+    "VariationalGaussianMixture",
     "e_step",
     "lower_bound",
     "m_step",
 ]
 
 # Pickles then name the public module, and outlast any move of a private one.
-for _public in EMGaussianMixture, EMGaussianMixtureIC, Mixture, Prior:
-    _public.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

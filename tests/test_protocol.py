@@ -17,11 +17,16 @@ from sklearn.utils.estimator_checks import (
 )
 from support import MODELS, assert_recovers, assert_same_model, blobs, from_fixed_start
 
-from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
+from gmm_em import EMGaussianMixture, EMGaussianMixtureIC, VariationalGaussianMixture
 
 
 @parametrize_with_checks(
-    [*(EMGaussianMixture(covariance_type=kind) for kind in MODELS), EMGaussianMixtureIC((1, 2))],
+    [
+        *(EMGaussianMixture(covariance_type=kind) for kind in MODELS),
+        EMGaussianMixtureIC((1, 2)),
+        VariationalGaussianMixture(),
+        VariationalGaussianMixture(2, covariance_type="diag"),
+    ],
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -43,13 +43,15 @@ _STARVED = 1e-4  # Of the lightest row. Such a component has only faint responsi
 _MOST_ATTEMPTS = 3  # One for each of the two rare cases in `expect`.
 
 
-def expect(source: Source, densities: Densities, least: Array = NO_FLOOR) -> Statistics:
+def expect(
+    source: Source, densities: Densities, least: Array = NO_FLOOR, can_starve: bool = True
+) -> Statistics:
     """The E-step, fused with the M-step's sums: each component's count, mean and scatter.
 
     The scatter need be accurate only down to the ``least`` variances that the M-step allows.
     """
     centres, cutoff = choose_centres(densities, source.totals.n_rows), NEGLIGIBLE
-    starved = _STARVED * source.totals.least_weight
+    starved = _STARVED * source.totals.least_weight * can_starve
     for _ in range(_MOST_ATTEMPTS):
         summed = source.reduce(
             partial(block_statistics, densities, centres, cutoff), densities.cost

@@ -75,6 +75,10 @@ class TrainingData:
         return np.where(self._observed < SCARCE, self._observed, 1.0) if self._favour else None
 
     @property
+    def has_gaps(self) -> bool:
+        return bool(self.summary.counts.min() < self.totals.n_rows)
+
+    @property
     def _observed(self) -> Array:
         return self.summary.weights / self.totals.weight
 

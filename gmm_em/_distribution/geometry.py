@@ -58,6 +58,14 @@ class Geometry(ABC):
         """That of so many rows with these covariances."""
         return stack.repeat(d // stack.shape[-1], axis=-1) * self.per_matrix(counts)
 
+    def pooled(self, scatter: Array) -> Array:
+        """Scatter as a stack. Only a spherical model's has more numbers than that."""
+        return scatter
+
+    def scatter_of(self, vectors: Array) -> Array:
+        """That of one row for each component, as a stack."""
+        return self.outer(vectors)
+
     @abstractmethod
     def _nearest(self, stack: Array, origin: "Geometry", weights: Array, d: int) -> Array: ...
 
@@ -183,6 +191,9 @@ class Shared(Dense):
             return matrices
         return np.einsum("k,kij->ij", weights / weights.sum(), matrices)
 
+    def scatter_of(self, vectors: Array) -> Array:
+        return np.einsum("ki,kj->ij", vectors, vectors)[None]
+
 
 class Diagonal(Geometry):
     name, is_dense = "diag", False
@@ -246,7 +257,10 @@ class Spherical(Diagonal):
         return stack
 
     def outer(self, vectors: Array) -> Array:
-        return np.square(vectors).mean(axis=1, keepdims=True)
+        return self.pooled(vectors**2)
+
+    def pooled(self, scatter: Array) -> Array:
+        return scatter.mean(axis=1, keepdims=True)
 
 
 FULL, TIED, DIAG, SPHERICAL = Dense(), Shared(), Diagonal(), Spherical()

@@ -12,7 +12,8 @@ from gmm_em._models.protocol import Model, Step
 
 
 def em_step(source: Source, model: Model, parameters: Parameters) -> Step:
-    statistics = passes.expect(source, model.prepare(parameters), model.regulariser.variances)
+    densities = model.prepare(parameters)
+    statistics = passes.expect(source, densities, model.regulariser.variances, model.can_starve)
     after = model.maximize(statistics, parameters)
     objective = model.objective(parameters, statistics, after) / source.totals.weight
     return Step(parameters, statistics, after, objective)

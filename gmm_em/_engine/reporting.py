@@ -24,8 +24,8 @@ class Reporter:
 class Printer(Reporter):
     """The lines that GaussianMixture prints, which people parse."""
 
-    def __init__(self, with_times: bool, interval: int) -> None:
-        self.with_times, self.interval = with_times, interval
+    def __init__(self, with_times: bool, interval: int, scale: float) -> None:
+        self.with_times, self.interval, self.scale = with_times, interval, scale
 
     def begin(self, index: int) -> None:
         print(f"Initialization {index}")
@@ -33,12 +33,13 @@ class Printer(Reporter):
 
     def step(self, n_iter: int, history: list[float]) -> None:
         if n_iter % self.interval == 0:
-            change = history[-1] - (history[-2] if len(history) > 1 else -math.inf)
+            change = self.scale * (history[-1] - (history[-2] if len(history) > 1 else -math.inf))
             before, self.last_printed = self.last_printed, perf_counter()
             detail = f"\t time lapse {self.last_printed - before:.5f}s\t ll change {change:.5f}"
             print(f"  Iteration {n_iter}{detail if self.with_times else ''}")
 
     def end(self, converged: bool, objective: float) -> None:
+        objective *= self.scale
         detail = f" time lapse {perf_counter() - self.began:.5f}s\t lower bound {objective:.5f}."
         outcome = "converged" if converged else "did not converge"
         print(f"Initialization {outcome}.{detail if self.with_times else ''}")
@@ -65,7 +66,7 @@ def progress_bar(shown: bool = True, **options: Any) -> Any:
     return tqdm(disable=not shown, **options)
 
 
-def reporter_for(verbose: int | str, interval: int) -> Reporter:
+def reporter_for(verbose: int | str, interval: int, scale: float) -> Reporter:
     if isinstance(verbose, str):
         return ProgressBar()
-    return Printer(verbose >= 2, interval) if verbose else Reporter()
+    return Printer(verbose >= 2, interval, scale) if verbose else Reporter()

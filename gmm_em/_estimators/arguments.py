@@ -42,6 +42,18 @@ class Arguments:
         self.require(name, is_valid, "'auto' or a float in the range [0.0, inf)")
         return float(value)
 
+    def positive(self, name: str, default: float) -> float:
+        value = getattr(self.estimator, name)
+        is_valid = value is None or (isinstance(value, Real) and 0 < float(value) < math.inf)
+        self.require(name, is_valid, "None or a float in the range (0.0, inf)")
+        return default if value is None else float(value)
+
+    def common(self) -> None:
+        """Check those that every mixture estimator has, and reads for itself."""
+        self.flag("warm_start")
+        self.verbose()
+        self.count("verbose_interval", 1)
+
     def option(self, name: str, options: Collection[str], otherwise: str = "") -> str:
         value = getattr(self.estimator, name)
         is_valid = isinstance(value, str) and value in options

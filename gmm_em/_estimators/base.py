@@ -29,11 +29,10 @@ from gmm_em._engine.result import Result, Stop
 from gmm_em._estimators import conversion, storage
 from gmm_em._estimators.fitted import FittedMixture
 from gmm_em._estimators.plan import Plan
-from gmm_em._estimators.streaming import state_after_fit, step_online, without_statistics
+from gmm_em._estimators.streaming import IMPORTED, state_after_fit, step_online, without_statistics
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
-from gmm_em._starts.choice import choose_start
 from gmm_em._starts.request import StartRequest
 
 
@@ -48,6 +47,7 @@ class FitStep(NamedTuple):
 class BaseMixture(FittedMixture):
     """A subclass gives the parameters, and the plan that they make."""
 
+    _peer = "GaussianMixture"  # scikit-learn's estimator for the same model.
     max_iter: int
     init_params: Any
     warm_start: bool
@@ -155,12 +155,12 @@ class BaseMixture(FittedMixture):
         return storage.load(cls, path)
 
     def to_sklearn(self) -> Any:
-        """A fitted ``GaussianMixture`` that predicts the same, for tools that need that class."""
+        """The same model as scikit-learn's own estimator, for tools that need that class."""
         return conversion.to_sklearn(self)
 
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:
-        """An estimator with the parameters and the fit of a ``GaussianMixture``."""
+        """An estimator with the parameters and the fit of scikit-learn's own."""
         return conversion.from_sklearn(cls, model)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -204,21 +204,20 @@ class BaseMixture(FittedMixture):
             data = TrainingData(source)
             model = plan.model(data)
             request = plan.request(data, model)
-            start = choose_start(
-                request, plan.init, self._resumed(plan, request) if is_warm else None
-            )
-            with closing(reporter_for(self.verbose, self.verbose_interval)) as reporter:
+            start = plan.start(request, self._resumed(plan, request) if is_warm else None)
+            with closing(
+                reporter_for(self.verbose, self.verbose_interval, plan.bound_scale)
+            ) as reporter:
                 yield data, plan, start, reporter
 
     def _resumed(self, plan: Plan, request: StartRequest) -> Beginning:
         # Under "auto", a change since the last data says nothing about this data.
-        earlier = (
-            [] if plan.stopping.tol is None else [float(getattr(self, "lower_bound_", -np.inf))]
-        )
-        return request.beginning(self._carried_on(plan), is_warm=True, history=earlier)
+        last = float(getattr(self, "lower_bound_", -np.inf)) / plan.bound_scale
+        parameters = self._carried_on(plan, request.data.totals.weight)
+        return request.beginning(parameters, True, [] if plan.stopping.tol is None else [last])
 
-    def _carried_on(self, plan: Plan) -> Parameters:
-        """The fitted parameters, less any noise that the plan has no place for."""
+    def _carried_on(self, plan: Plan, weight: float) -> Parameters:
+        """The fitted parameters for rows of this weight, less any noise that the plan lacks."""
         parameters = self._parameters()
         if hasattr(self, "noise_weight_") and not plan.noise:
             return parameters.changed(weights=parameters.weights / parameters.weights.sum())
@@ -230,11 +229,13 @@ class BaseMixture(FittedMixture):
         order = start.order(parameters)
         self._write(parameters.take(order), source.dtype, result.model)
         self._units = source.columns.units
-        self.n_parameters_ = result.model.count_parameters(*parameters.means.shape)
+        self.n_parameters_ = self._count_parameters(result.model)
         self.converged_ = result.stop is Stop.CONVERGED
         self.n_iter_ = len(result.history)
-        self.lower_bound_ = source.dtype(result.objective)
-        self.lower_bounds_ = list(np.array(result.history, source.dtype))
+        self.lower_bound_ = source.dtype(result.objective * plan.bound_scale)
+        self.lower_bounds_ = list(
+            np.multiply(result.history, plan.bound_scale).astype(source.dtype)
+        )
         self._stream = state_after_fit(plan, data, result, order)
         if self._stream.keys() != without_statistics(self._stream).keys():
             self._stream["checksum"] = self._checksum()
@@ -281,14 +282,15 @@ class BaseMixture(FittedMixture):
         self._check_same_model(plan, source, "partial_fit")
         if source.totals.n_rows == 0:
             return
-        state, dtype = getattr(self, "_stream", {}), self._dtype()
+        state, dtype = IMPORTED | getattr(self, "_stream", {}), self._dtype()
         if state.get("checksum") != self._checksum():  # The attributes were edited by hand.
             state = without_statistics(state)
-        state, step, model = step_online(state, source, plan, self._carried_on(plan), dtype)
+        parameters = self._carried_on(plan, state["weight"] + source.totals.weight)
+        state, step, model = step_online(state, source, plan, parameters, dtype)
         self._write(step.after, dtype, model)
         self._stream = state | {"checksum": self._checksum()}
         self.n_iter_ = getattr(self, "n_iter_", 0) + 1
-        self.lower_bound_ = dtype(step.objective)
+        self.lower_bound_ = dtype(step.objective * plan.bound_scale)
         self.lower_bounds_ = [self.lower_bound_]
         self.converged_ = False
 

@@ -1,4 +1,4 @@
-"""Models in and out: to and from GaussianMixture, and from bare parameters."""
+"""Models in and out: to and from scikit-learn's estimators, and from bare parameters."""
 
 from copy import deepcopy
 from typing import Any
@@ -22,16 +22,22 @@ _SHARED_ATTRIBUTES = (
     "lower_bounds_",
     "n_features_in_",
     "feature_names_in_",
+    "weight_concentration_",
+    "weight_concentration_prior_",
+    "mean_precision_",
+    "mean_precision_prior_",
+    "mean_prior_",
+    "degrees_of_freedom_",
+    "degrees_of_freedom_prior_",
+    "covariance_prior_",
 )
 
 
 def to_sklearn(model: Any) -> Any:
-    from sklearn.mixture import GaussianMixture
-
     check_is_fitted(model)
     if hasattr(model, "noise_weight_"):
         raise ValueError("GaussianMixture has no noise. model.mixture_ is the Gaussian part.")
-    peer, ours = GaussianMixture(), deepcopy(model.get_params())
+    peer, ours = _peer_of(model)(), deepcopy(model.get_params())
     # Values that GaussianMixture would refuse give way to its defaults.
     if ours["init_params"] not in ("kmeans", "k-means++", "random", "random_from_data"):
         del ours["init_params"]
@@ -45,10 +51,8 @@ def to_sklearn(model: Any) -> Any:
 
 
 def from_sklearn(cls: Any, peer: Any) -> Any:
-    from sklearn.mixture import GaussianMixture
-
-    if not isinstance(peer, GaussianMixture):
-        raise ValueError(f"Expected a GaussianMixture, got {type(peer).__name__}.")
+    if not isinstance(peer, _peer_of(cls)):
+        raise ValueError(f"Expected a {cls._peer}, got {type(peer).__name__}.")
     check_is_fitted(peer)
     model = _with_attributes(cls(**deepcopy(peer.get_params())), peer)
     model._fitted_as = model.covariance_type, *np.shape(model.means_)
@@ -69,6 +73,12 @@ def from_parameters(
     model.converged_, model.n_iter_ = True, 0
     model.lower_bound_, model.lower_bounds_ = -np.inf, []
     return model
+
+
+def _peer_of(estimator: Any) -> Any:
+    from sklearn import mixture
+
+    return getattr(mixture, estimator._peer)
 
 
 def _with_attributes(target: Any, origin: Any) -> Any:

@@ -132,11 +132,10 @@ class FittedMixture(DensityMixin, BaseEstimator):
     ) -> dict[str, float]:
         return scoring.criteria(source, densities, self._n_parameters(), with_icl)
 
-    def _count_parameters(self) -> int:
-        """For a model that was not fitted here, and so has nothing fixed."""
-        return GaussianModel(covariance_model(self.covariance_type), Ridge(0)).count_parameters(
-            *np.shape(self.means_)
-        )
+    def _count_parameters(self, model: Model | None = None) -> int:
+        """A model that was not fitted here has nothing fixed."""
+        model = model or GaussianModel(covariance_model(self.covariance_type), Ridge(0))
+        return model.count_parameters(*np.shape(self.means_))
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Densities]:
         self._check_fitted()
@@ -145,10 +144,19 @@ class FittedMixture(DensityMixin, BaseEstimator):
         return source, self._densities(source.n_rows_at_hand)
 
     def _densities(self, n_rows: float = math.inf) -> Densities:
-        densities = densities_from_cholesky(*self._read("precisions_cholesky_"), n_rows)
+        parts = self._read("precisions_cholesky_")[1:]
+        densities = densities_from_cholesky(self._log_weights() - self._doubts(), *parts, n_rows)
         if hasattr(self, "noise_weight_"):
             return Noise(*self._noise).added_to(densities, self.noise_weight_)
         return densities
+
+    def _log_weights(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(as_floats(self.weights_, "weights_"))
+
+    def _doubts(self) -> Array:
+        """What is taken off each component's log-density because its parameters are uncertain."""
+        return 0.0
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "means_"):  # check_is_fitted takes longer than scoring a row.
@@ -176,17 +184,17 @@ class FittedMixture(DensityMixin, BaseEstimator):
         return self.n_parameters_ if is_fitted_here else self._count_parameters()
 
     def _estimate_log_prob(self, X: ArrayLike) -> Array:
-        return self._log_joint(X, np.ones(np.shape(self._read("covariances_")[0])))
+        return self._log_joint(X, with_weights=False)
 
     def _estimate_weighted_log_prob(self, X: ArrayLike) -> Array:
-        return self._log_joint(X, self._read("covariances_")[0])
+        return self._log_joint(X, with_weights=True)
 
     @default_errstate
-    def _log_joint(self, X: Any, weights: Array) -> Array:
+    def _log_joint(self, X: Any, with_weights: bool) -> Array:
         source, densities = self._open(X)
-        offsets = densities_from_cholesky(
-            weights, *self._read("precisions_cholesky_")[1:], 0
-        ).offsets
+        log_weights = self._log_weights() if with_weights else np.zeros(len(densities.means))
+        parts = self._read("precisions_cholesky_")[1:]
+        offsets = densities_from_cholesky(log_weights - self._doubts(), *parts, 0).offsets
         deviances = scoring.evaluate(source, densities._replace(background=None), DEVIANCES)
         return in_library_of(
             X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2
@@ -221,11 +229,14 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def _dtype(self) -> type[np.floating]:
         return float_type(getattr(self.means_, "dtype", None))
 
-    def _parameters(self) -> Parameters:
+    def _parameters(self, weights: Array | None = None) -> Parameters:
         """The model as it scores, for EM to carry on from."""
-        weights, means, cholesky, geometry = self._read("precisions_cholesky_")
-        weights, covariances = np.maximum(weights, LEAST_WEIGHT), self._read("covariances_")[2]
-        densities = densities_from_cholesky(weights, means.copy(), cholesky.copy(), geometry)
+        own, means, cholesky, geometry = self._read("precisions_cholesky_")
+        weights = np.maximum(own if weights is None else weights, LEAST_WEIGHT)
+        covariances = self._read("covariances_")[2]
+        densities = densities_from_cholesky(
+            np.log(weights), means.copy(), cholesky.copy(), geometry
+        )
         return Parameters(weights, densities.means, covariances.copy(), geometry, densities)
 
     def _write(

@@ -23,16 +23,18 @@ from gmm_em._distribution.validation import (
     checked_stack,
     checked_weights,
 )
+from gmm_em._engine.fit import Beginning, Start
 from gmm_em._engine.stopping import AUTO_TOL, Stopping
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._models.covariance_models import MODELS, CovarianceModel, covariance_model
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._models.given import Fixed, Given, Held
+from gmm_em._models.given import NOTHING_FIXED, NOTHING_GIVEN, Fixed, Given, Held
 from gmm_em._models.prior import Prior, pseudo_rows
 from gmm_em._models.regularisers import choose_regulariser
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
+from gmm_em._starts.choice import choose_start
 from gmm_em._starts.moments import sample_moments
 from gmm_em._starts.named import NAMED_STARTS
 from gmm_em._starts.request import StartRequest
@@ -56,11 +58,12 @@ class Plan:
     stopping: Stopping
     init: str | None
     n_init: int
-    given: Given
-    fixed: Fixed
-    prior: Prior | None
-    noise: bool | float
     random_state: Any
+    given: Given = NOTHING_GIVEN
+    fixed: Fixed = NOTHING_FIXED
+    prior: Prior | None = None
+    noise: bool | float = False
+    bound_scale: float = 1.0  # What the objective per row is multiplied by, for lower_bound_.
 
     def model(self, data: TrainingData) -> GaussianModel:
         self._check_rows(data)
@@ -101,6 +104,14 @@ class Plan:
             data, model, self.n_components, self.given, self.n_init, self.random_state
         )
 
+    def start(self, request: StartRequest, resumed: Beginning | None = None) -> Start:
+        return choose_start(request, self.init, resumed)
+
+    @property
+    def keeps_statistics(self) -> bool:
+        """Whether `partial_fit` needs them, since the parameters hold a prior's rows too."""
+        return bool(self.prior)
+
     def _check_rows(self, data: TrainingData) -> None:
         n_components, totals = self.n_components, data.totals
         if totals.n_rows < n_components and not (self.prior and self.prior.mixture):
@@ -124,9 +135,7 @@ def make_plan(estimator: Any, source: Source) -> Plan:
     read = Arguments(estimator)
     n_components = read.count("n_components", 1)
     model = covariance_model(read.option("covariance_type", MODELS), source.n_features)
-    read.flag("warm_start")
-    read.verbose()
-    read.count("verbose_interval", 1)
+    read.common()
     read.require("prior", isinstance(estimator.prior, Prior | None), "a Prior or None")
     noise = _noise(read)
     given, init = _given(read, model.geometry, n_components, source, bool(noise)), "auto"
@@ -136,7 +145,7 @@ def make_plan(estimator: Any, source: Source) -> Plan:
         n_components=n_components,
         covariance_model=model,
         reg_covar=read.amount("reg_covar"),
-        stopping=_stopping(read),
+        stopping=read_stopping(read, read.option("stop_on", AUTO_TOL)),
         init=None if init == "auto" else init,
         n_init=read.count("n_init", 1),
         given=given,
@@ -147,12 +156,12 @@ def make_plan(estimator: Any, source: Source) -> Plan:
     )
 
 
-def _stopping(read: Arguments) -> Stopping:
+def read_stopping(read: Arguments, stop_on: str) -> Stopping:
     tol = read.amount("tol")
     accelerate = (
         tol is None if read.is_auto("accelerate") else read.flag("accelerate", " or 'auto'")
     )
-    return Stopping(read.option("stop_on", AUTO_TOL), tol, read.count("max_iter", 0), accelerate)
+    return Stopping(stop_on, tol, read.count("max_iter", 0), accelerate)
 
 
 def _noise(read: Arguments) -> bool | float:

@@ -27,7 +27,6 @@ from gmm_em._estimators.sweep import Candidate, sweep
 from gmm_em._models.covariance_models import MCLUST_MODELS, MODELS
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
-from gmm_em._starts.choice import choose_start
 
 
 def _delegated(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,7 +134,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
                 best.result,
                 data,
                 best.plan,
-                choose_start(best.plan.request(data, best.result.model), best.plan.init),
+                best.plan.start(best.plan.request(data, best.result.model)),
             )
             template._finish(best.result, data)
         counts = self.results_["n_components"]

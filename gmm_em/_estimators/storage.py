@@ -21,6 +21,11 @@ from gmm_em._runtime.memory import TooLargeError, require_memory
 FORMAT_VERSION = 2
 VERSION_KEY = "_format_version"
 _HEADER = "gmm_em"
+_KIND_KEY = "_kind"  # The name of scikit-learn's estimator for the same model.
+_OURS = {
+    "GaussianMixture": "EMGaussianMixture",
+    "BayesianGaussianMixture": "VariationalGaussianMixture",
+}
 _PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise")
 _NEW_IN_FORMAT_2 = {"prior": None, "noise": False}
 
@@ -34,14 +39,14 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
 
 def _check_version(version: int) -> None:
     if version > FORMAT_VERSION:
-        raise _NewerFormatError(
+        raise _RefusedError(
             f"This model has format version {version}, newer than the {FORMAT_VERSION} that this "
             "gmm_em reads. Upgrade gmm_em."
         )
 
 
-class _NewerFormatError(ValueError):
-    pass
+class _RefusedError(ValueError):
+    """The file is sound, but not for this reader."""
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -53,7 +58,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     }
     arrays: dict[str, Any] = {}
     header = {name: _encode(value, name, arrays) for name, value in state.items()}
-    arrays[_HEADER] = json.dumps({VERSION_KEY: FORMAT_VERSION, **header})
+    arrays[_HEADER] = json.dumps({VERSION_KEY: FORMAT_VERSION, _KIND_KEY: model._peer, **header})
     try:
         _write(Path(path).resolve(), arrays)
     except OSError as error:  # It would name the draft.
@@ -81,12 +86,14 @@ def load(cls: Any, path: str | os.PathLike[str]) -> Any:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 _check_entries(arrays.zip, f"The model in {os.fspath(path)!r}")
                 header = upgraded(json.loads(arrays[_HEADER].item()))
+                if (kind := header.pop(_KIND_KEY, "GaussianMixture")) != cls._peer:
+                    raise _RefusedError(f"This file holds a {_OURS[kind]}. Use that class's load.")
                 state = {name: _decode(value, arrays) for name, value in header.items()}
             model = cls()
             vars(model).update(state)
             for name in "covariances_", "precisions_cholesky_":
                 model._read(name)
-        except (_NewerFormatError, TooLargeError):
+        except (_RefusedError, TooLargeError):
             raise
         except Exception as error:  # A damaged file can make its parsers raise anything.
             raise ValueError(

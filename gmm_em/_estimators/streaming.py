@@ -18,7 +18,8 @@ from gmm_em._models.regularisers import Floor
 from gmm_em._runtime.arrays import Array
 
 State = dict[str, Any]
-_IMPORTED_WEIGHT = 1000.0  # What a model that was not fitted here is taken to have seen.
+# What a model that was not fitted here is taken to have seen.
+IMPORTED: State = {"weight": 1000.0, "first_weight": 1000.0}
 _STATISTICS = "centres", "sums", "squares", "noise_count"
 
 
@@ -28,7 +29,7 @@ def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array
     state["floor"] = regulariser.variances if "floor" in state else None
     if isinstance(regulariser, Floor) and regulariser.stack is not None:
         state["tie_floors"] = result.parameters.geometry.take(regulariser.stack, order)
-    if plan.prior and result.statistics:  # The parameters do not tell rows from pseudo-rows.
+    if plan.keeps_statistics and result.statistics:
         state |= _as_state(result.statistics.take(order) * (1 / weight))
     return state
 
@@ -44,12 +45,9 @@ def step_online(
     state: State, batch: Source, plan: Plan, parameters: Parameters, dtype: Any
 ) -> tuple[State, Step, Model]:
     """``state`` has no statistics if the parameters are all that is known of the earlier rows."""
-    state, d = (
-        {"weight": _IMPORTED_WEIGHT, "first_weight": _IMPORTED_WEIGHT} | state,
-        batch.n_features,
-    )
+    d = batch.n_features
     was_constant = np.zeros(d, bool)
-    if plan.reg_covar is None and not plan.prior:
+    if plan.reg_covar is None and not plan.keeps_statistics:
         floor = state.get("floor")
         floor = floor_without_rows(parameters) if floor is None or len(floor) != d else floor
         was_constant = constant_columns(floor, parameters, dtype)
@@ -58,7 +56,7 @@ def step_online(
         model = plan.model_from(state, d, state["weight"] + batch.totals.weight)
     except KeyError:
         raise ValueError(
-            "partial_fit cannot add a prior or noise to a model fitted without."
+            "partial_fit needs what fit would have measured for the prior or the noise."
         ) from None
     if "tie_floors" in state and isinstance(floor := model.regulariser, Floor):
         model = replace(model, regulariser=replace(floor, stack=state["tie_floors"]))

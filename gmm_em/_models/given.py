@@ -65,3 +65,4 @@ class Fixed(NamedTuple):
 
 
 NOTHING_FIXED = Fixed()
+NOTHING_GIVEN = Given()

@@ -30,6 +30,8 @@ class Model(ABC):
     noise: Noise | None
     #: The fraction of the rows that observe each scarce column, if there is any.
     coverage: Array | None
+    #: Whether a component with only faint responsibilities is fitted to them alone.
+    can_starve = True
 
     @abstractmethod
     def admit(self, start: Parameters) -> Parameters:

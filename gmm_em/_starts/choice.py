@@ -8,14 +8,19 @@ import numpy as np
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.fit import Beginning, Start
 from gmm_em._models.floor import measure_floor
+from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import NOTHING_FIXED
+from gmm_em._models.regularisers import Floor
+from gmm_em._models.variational import VariationalModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
 from gmm_em._starts.partly_given import around_given_means, matched_to_given
 from gmm_em._starts.request import StartRequest
 from gmm_em._starts.search.drift import undo_drift
+from gmm_em._starts.search.pruning import pruned
 from gmm_em._starts.search.search import USUAL_EFFORT, Effort, Search
 
+_BEFORE_PRUNING = Effort(n_starts=4, n_moves=1, is_rough=True)
 _ORDER_DIGITS = 3  # Means that agree to so many digits of the floor's width tie.
 
 
@@ -89,3 +94,22 @@ class Searched(Start):
             return super().order(parameters)
         keys = (means - means[0]) / np.sqrt(data.remembered(measure_floor))
         return np.lexsort(np.round(keys, _ORDER_DIGITS).T[::-1])
+
+
+class Pruned(Start):
+    """For variational Bayes: a searched start, less the components that the bound rejects."""
+
+    def __init__(self, request: StartRequest) -> None:
+        self.request, self.n_attempts = request, request.n_init
+
+    def begin(self, attempt: int) -> Beginning:
+        request, data, model = self.request, self.request.data, self.request.model
+        assert isinstance(model, VariationalModel)
+        plain = GaussianModel(
+            model.covariance_model, Floor(data.remembered(measure_floor)), coverage=model.coverage
+        )
+        search = Search(data, plain, request.n_components, request.generator)
+        start = search.best_start(_BEFORE_PRUNING)
+        if not data.totals.n_labelled:  # Else the components must keep their numbers.
+            start = pruned(data, model, start, request.generator)
+        return request.beginning(start)

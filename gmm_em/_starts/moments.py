@@ -16,7 +16,9 @@ from gmm_em._starts.partitions import from_owners
 _STOPPING = Stopping("likelihood", None, max_iter=200, accelerate=True)  # Only gaps need steps.
 
 
-def sample_moments(data: TrainingData, is_dense: bool) -> tuple[Array, Array]:
+def sample_moments(
+    data: TrainingData, is_dense: bool, is_floored: bool = True
+) -> tuple[Array, Array]:
     """The mean, and the unbiased covariance or else the variances."""
     covariances = covariance_model("full" if is_dense else "diag")
     model = GaussianModel(
@@ -25,10 +27,8 @@ def sample_moments(data: TrainingData, is_dense: bool) -> tuple[Array, Array]:
     subsample = data.subsample(SMALL_SUBSAMPLE)
     start = from_owners(model, subsample, np.zeros(len(subsample.weights)), 1)
     rule = _STOPPING.rule(data.source, model, is_warm=True)
-    found = (
-        Run(Unlabelled(data.source), model, start, accelerate=True)
-        .finish(rule, _STOPPING.max_iter)
-        .after
-    )
+    run = Run(Unlabelled(data.source), model, start, accelerate=True)
+    step = run.finish(rule, _STOPPING.max_iter) if data.has_gaps else run.advance(rule)
     weight, row = data.totals.weight, data.totals.row_weight
-    return found.means[0], found.covariances[0] * (weight / max(weight - row, row))
+    scatter = step.after.covariances * weight if is_floored else step.statistics.squares
+    return step.after.means[0], scatter[0] / max(weight - row, row)

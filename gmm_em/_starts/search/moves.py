@@ -21,7 +21,9 @@ _MOST_EXPLAINED = 1 - 1e-9
 _LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing with it.
 
 
-def split(trial: Trial, count: int, view: Array, rng: np.random.Generator) -> Parameters:
+def split(
+    trial: Trial, count: int, view: Array, rng: np.random.Generator, most: int | None = None
+) -> Parameters:
     """Cut components in two: all that plainly hold two groups, and at least ``count``.
 
     The further ones are drawn at random, wide and heavy ones first.
@@ -33,7 +35,7 @@ def split(trial: Trial, count: int, view: Array, rng: np.random.Generator) -> Pa
     gains, scatter = np.array([cut[:2] for cut in cuts]).T
     urgency = np.where(gains > 0, np.inf, scatter * rng.exponential(size=n_components))
     parents = np.argsort(-urgency, kind="stable")[: max(count, np.count_nonzero(gains > 0))]
-    parents = parents[scatter[parents] > 0]
+    parents = parents[scatter[parents] > 0][:most]
 
     owners = trial.owners
     for child, parent in enumerate(parents, n_components):

@@ -1,0 +1,115 @@
+"""From VariationalGaussianMixture's parameters to a model and a start."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gmm_em._data.sources import Source
+from gmm_em._data.training import TrainingData
+from gmm_em._distribution.geometry import DIAG, FULL, GEOMETRIES, Geometry
+from gmm_em._distribution.validation import checked_array, checked_stack
+from gmm_em._engine.fit import Beginning, Start
+from gmm_em._estimators.arguments import Arguments
+from gmm_em._estimators.plan import Measures, Plan, read_stopping
+from gmm_em._models.covariance_models import covariance_model
+from gmm_em._models.floor import measure_floor
+from gmm_em._models.regularisers import Floor, choose_regulariser
+from gmm_em._models.variational import Hyperparameters, VariationalModel
+from gmm_em._runtime.arrays import Array
+from gmm_em._starts.choice import Pruned
+from gmm_em._starts.moments import sample_moments
+from gmm_em._starts.named import NAMED_STARTS
+from gmm_em._starts.request import StartRequest
+
+_PROCESS = "dirichlet_process"
+_KEPT_DIGITS = 1e-13  # For each row. A prior scale this far from singular outweighs any rounding.
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariationalPlan(Plan):
+    hyperparameters: Hyperparameters  # With None for a mean or scale that follows the data.
+
+    def measure(self, data: TrainingData) -> Measures:
+        geometry = self.covariance_model.geometry
+        mean, covariance = data.remembered(sample_moments, geometry.is_dense, False)
+        stack, origin = covariance[None].copy(), FULL if geometry.is_dense else DIAG
+        found = {"mean": mean}
+        if self.reg_covar is None:
+            found["floor"] = data.remembered(measure_floor)
+            Floor(found["floor"], _KEPT_DIGITS * data.totals.n_rows)(stack, origin)
+        return found | {"covariance": geometry.pooled(stack)}
+
+    def model_from(self, measures: Measures, d: int, weight: float) -> VariationalModel:
+        prior = self.hyperparameters
+        prior = prior._replace(
+            mean=measures["mean"][None] if prior.mean is None else prior.mean,
+            scale=measures["covariance"] if prior.scale is None else prior.scale,
+        )
+        regulariser = choose_regulariser(self.reg_covar, lambda: measures["floor"])
+        return VariationalModel(
+            self.covariance_model, regulariser, hyperparameters=prior, weight=weight
+        )
+
+    @property
+    def keeps_statistics(self) -> bool:
+        return True
+
+    def start(self, request: StartRequest, resumed: Beginning | None = None) -> Start:
+        return super().start(request, resumed) if resumed or self.init else Pruned(request)
+
+
+def make_variational_plan(estimator: Any, source: Source) -> VariationalPlan:
+    read, d = Arguments(estimator), source.n_features
+    n_components = read.count("n_components", 1)
+    model = covariance_model(read.option("covariance_type", GEOMETRIES))
+    init = read.option("init_params", ("auto", *NAMED_STARTS))
+    stopping, weight = read_stopping(read, "likelihood"), source.totals.weight or 1.0
+    read.common()
+    return VariationalPlan(
+        n_components=n_components,
+        covariance_model=model,
+        reg_covar=read.amount("reg_covar"),
+        stopping=stopping._replace(tol=stopping.tol and stopping.tol / weight),
+        init=None if init == "auto" else init,
+        n_init=read.count("n_init", 1),
+        random_state=read.random_state(),
+        bound_scale=weight,
+        hyperparameters=Hyperparameters(
+            n_components,
+            read.option("weight_concentration_prior_type", (_PROCESS, "dirichlet_distribution"))
+            == _PROCESS,
+            read.positive("weight_concentration_prior", 1 / n_components),
+            read.positive("mean_precision_prior", 1.0),
+            _mean(read, d),
+            _degrees_of_freedom(read, d),
+            _scale(read, model.geometry, d),
+        ),
+    )
+
+
+def _mean(read: Arguments, d: int) -> Array:
+    mean = read.estimator.mean_prior
+    read.require("mean_prior", not np.isscalar(mean), "an array-like or None")
+    return None if mean is None else checked_array(mean, "mean_prior", (d,))[None]
+
+
+def _degrees_of_freedom(read: Arguments, d: int) -> float:
+    freedom = read.positive("degrees_of_freedom_prior", d)
+    if freedom <= d - 1:
+        raise ValueError(
+            f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, but got "
+            f"{freedom:.3f}."
+        )
+    return freedom
+
+
+def _scale(read: Arguments, geometry: Geometry, d: int) -> Array:
+    if (scale := read.estimator.covariance_prior) is None:
+        return None
+    if np.isscalar(scale):
+        read.positive("covariance_prior", 1.0)
+    shape = (d, d) if geometry.is_dense else (d,) if geometry is DIAG else ()
+    stack = checked_array(scale, f"{geometry.name} covariance_prior", shape)
+    stack = stack.reshape(geometry.public_shape(1, d))
+    return checked_stack(stack, geometry, 1, d, "covariance_prior")
