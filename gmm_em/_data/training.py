@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gmm_em._data.blocks import Block
+from gmm_em._data.blocks import Block, check_cells
+from gmm_em._data.grouping import grouped
 from gmm_em._data.sources import NO_WEIGHT, Favour, Source
 from gmm_em._data.subsample import SCARCE, Subsample
 from gmm_em._data.summary import ColumnSummary
@@ -14,6 +15,7 @@ from gmm_em._runtime.arrays import Array, Value, as_float64, namespace
 
 SMALL_SUBSAMPLE = 2048  # Rows that show the columns' scales.
 ENOUGH_CELLS = 128  # To show the spread of a scarce column, or of a rare cluster.
+_MOST_GROUPED = 2**21  # Rows. They are copied and sorted.
 
 
 class TrainingData:
@@ -48,6 +50,16 @@ class TrainingData:
                 self._ranges,
             )
         return self._subsamples[size]
+
+    @cached_property
+    def grouped(self) -> Subsample | None:
+        """A few weighted rows that fit nearly as all do, if there is one column and no label."""
+        if self.n_features > 1 or self.totals.n_labelled:
+            return None
+        block = self.source.subsample(_MOST_GROUPED)
+        check_cells(block.rows)
+        row_weight = self.totals.row_weight * self.totals.n_rows / len(block.rows)
+        return Subsample(grouped(block), row_weight, len(block.rows) == self.totals.n_rows)
 
     def _ranges(self) -> Array:
         return self.summary.high - self.summary.low

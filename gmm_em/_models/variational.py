@@ -87,7 +87,7 @@ class Posterior(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class VariationalModel(GaussianModel):
-    """A search may hold fewer components than the prior has. The others are then empty."""
+    """A search may hold more components than the prior has, or fewer: the others are then empty."""
 
     hyperparameters: Hyperparameters
     weight: float  # Of all the rows.

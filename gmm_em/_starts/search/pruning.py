@@ -15,11 +15,12 @@ from gmm_em._engine.stopping import NearOptimum
 from gmm_em._models.variational import VariationalModel
 from gmm_em._starts.search import moves
 from gmm_em._starts.search.trial_starts import view_from_within
-from gmm_em._starts.search.trials import Trial
+from gmm_em._starts.search.trials import SAME, Trial
 
 _FIRST_ROWS, _ROWS_PER_COMPONENT, _GROWTH, _MOST_ROWS = 4096, 32, 16, 2**17
 _STEPS, _MERGED_STEPS = 40, 12
 _PATIENCE = 2  # Mergers in a row that may lower the bound.
+_LONG_PATIENCE, _MOST_MOVES = 5, 3  # Moves that may fail in a row, and in all as many times that.
 _AT_ONCE = 8  # One component in so many is merged at a time, while that pays.
 _NEAR = 0.3  # In the bound. Trials stop when they gain less.
 
@@ -32,22 +33,25 @@ def pruned(
     while True:
         stage = _Stage(data, model, size)
         found = stage.regrown(found, rng) if found else stage.merged_down(stage.run(start, _STEPS))
-        is_last = stage.subsample.is_everything or size >= _MOST_ROWS
+        is_last = stage.subsample.is_everything or data.grouped or size >= _MOST_ROWS
         if is_last or len(found.weights) == n_components:
-            return model.completed(_heaviest_first(found))
+            return model.completed(_heaviest_first(stage.improved(found, rng)))
         size = min(size * _GROWTH, _MOST_ROWS)
 
 
 class _Stage:
     def __init__(self, data: TrainingData, model: VariationalModel, size: int) -> None:
-        subsample = data.subsample(2 * size if data.totals.n_rows <= 2 * size else size)
-        evidence = len(subsample.weights) / data.totals.n_rows
+        subsample = data.grouped or data.subsample(
+            2 * size if data.totals.n_rows <= 2 * size else size
+        )
+        evidence = data.totals.row_weight / subsample.row_weight
         # A column's ties must not cut up the groups that other columns show.
         is_spread = data.n_features > 1 and subsample.ties_matter(
             model.hyperparameters.n_components
         )
         self.subsample = subsample.spread if is_spread else subsample
         self.model = replace(model, weight=subsample.weights.sum(), evidence=evidence)
+        self.has_many_rows = len(subsample.weights) < data.totals.n_rows / _GROWTH
         self.rule = NearOptimum(_NEAR / (self.model.weight * evidence))
 
     def run(self, start: Parameters, n_steps: int) -> Trial:
@@ -81,6 +85,29 @@ class _Stage:
             if len(start.weights) < 2 * count:
                 break
         return start
+
+    def improved(self, start: Parameters, rng: np.random.Generator) -> Parameters:
+        """Split some components and merge others, while the rows are few enough for it."""
+        most = self.model.hyperparameters.n_components
+        if len(self.subsample.weights) > 2 * _FIRST_ROWS:
+            return start
+        best, n_failures = self.run(start, _STEPS), 0
+        patience = _LONG_PATIENCE if self.has_many_rows else _PATIENCE
+        for _ in range(_MOST_MOVES * patience):
+            view = view_from_within(self.subsample, best.parameters)
+            count = int(rng.integers(1, 2 + len(best.parameters.weights)))
+            rival = self.run(moves.split(best, count, view, rng), _MERGED_STEPS)
+            n_kept = min(
+                len(rival.parameters.weights),
+                most,
+                len(best.parameters.weights) + int(rng.integers(2)),
+            )
+            rival = self.run(moves.merge(rival, n_kept), _MERGED_STEPS)
+            n_failures = 0 if rival.objective > best.objective + SAME else n_failures + 1
+            best = max(best, rival, key=lambda trial: trial.objective)
+            if n_failures == patience:
+                break
+        return best.parameters
 
 
 def _heaviest_first(parameters: Parameters) -> Parameters:
