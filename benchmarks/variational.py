@@ -65,7 +65,7 @@ def columns():
 
 
 def counts():
-    """The peer's fit is run to convergence by our estimator with its settings, which is the same."""
+    """Our estimator with the peer's settings gives its fit, and runs it to convergence sooner."""
     print_header("rows", "tables", "right, ours", "right, scikit-learn's settings")
     settings = BayesianGaussianMixture(n_components=10, max_iter=20_000).get_params()
     for n, n_seeds in (500, 8), (5000, 6), (100_000, 2):

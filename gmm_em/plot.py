@@ -177,7 +177,7 @@ def _view(model: Any, X: Any, columns: Columns) -> _View:
     whole.marginal(positions)  # Refuses positions that are out of range.
     rows = weights = None
     if source:
-        rows, weights, _, _ = source.subsample(_MOST_POINTS if positions[1:] else _MOST_COUNTED)
+        rows, weights = source.subsample(_MOST_POINTS if positions[1:] else _MOST_COUNTED)[:2]
     return _View(whole, positions, [names[j] for j in positions], rows, weights)
 
 

@@ -38,7 +38,7 @@ def masked(X):
 CONTAINERS = FORMS | {
     "arrow": arrow,
     "arrow batch": lambda X: arrow(X).to_batches()[0],
-    "mixed pandas": lambda X: pd.DataFrame(X).astype({0: "i2", 1: "category"}),
+    "mixed pandas": lambda X: pd.DataFrame(X).astype({0: "i2", 1: "Int32"}),
     "tuples": lambda X: tuple(map(tuple, X)),
 }
 WITH_GAPS = {

@@ -76,7 +76,7 @@ def choose_centres(densities: Densities, n_rows: float = math.inf) -> Array:
     n_components, d = means.shape
     if densities.is_shared:
         return densities.origin
-    if n_components == 1 or n_rows * densities.cost < _SHORTEST_SHORTCUT:
+    if n_components == 1 or d == 0 or n_rows * densities.cost < _SHORTEST_SHORTCUT:
         return means
     widest = min(_EXPANDED_COLUMNS_PER_COMPONENT * n_components, _MOST_EXPANDED_COLUMNS)
     if densities.is_dense and d > widest:
@@ -94,7 +94,9 @@ def block_statistics(
         return found
     counted = block.counted()
     if counted.rows.shape[0] == 0:
-        return Statistics(centres, np.zeros_like(found.sums), np.zeros_like(found.squares), 0.0)
+        no_levels = None if found.level_counts is None else np.zeros_like(found.level_counts)
+        sums, squares = np.zeros_like(found.sums), np.zeros_like(found.squares)
+        return Statistics(centres, sums, squares, 0.0, level_counts=no_levels)
     if counted.rows.shape[0] < block.rows.shape[0]:
         return block_statistics(densities, centres, cutoff, counted)
     check_cells(block.rows)

@@ -53,6 +53,7 @@ class Densities(NamedTuple):
     means: Array  # (K, d)
     precision_factors: Array
     background: Background | None = None
+    level_logs: Array | None = None  # (K, levels): the log-probabilities of categorical columns
 
     @property
     def all_offsets(self) -> Array:
@@ -85,7 +86,12 @@ class Densities(NamedTuple):
     def cost(self) -> float:
         """Roughly the nanoseconds that one core spends on a row, as fitted to timings."""
         n_components, d = self.means.shape
-        return 2 * d + n_components * (2.5 + d / 4) + self.precision_factors.size / 16
+        levels = (
+            0
+            if self.level_logs is None
+            else self.level_logs.shape[1] ** 0.5 * (2 + n_components / 4)
+        )
+        return levels + 2 * d + n_components * (2.5 + d / 4) + self.precision_factors.size / 16
 
 
 def stacked(squares: Array) -> Array:

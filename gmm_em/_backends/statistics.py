@@ -27,6 +27,7 @@ class Statistics:
     log_likelihood: float
     noise_count: float = 0.0  # The sum of the background's responsibilities.
     is_accurate: bool = True  # False if moving the centres cancelled too many digits
+    level_counts: Array = None  # (K, levels), if there are categorical columns
 
     @classmethod
     def at_means(
@@ -49,19 +50,31 @@ class Statistics:
             self.squares + same.squares,
             self.log_likelihood + same.log_likelihood,
             self.noise_count + same.noise_count,
+            level_counts=self.level_counts
+            if same.level_counts is None
+            else self.level_counts + same.level_counts,
         )
 
     def __mul__(self, scale: float) -> "Statistics":
         sums, squares = self.sums * scale, self.squares * scale
         return Statistics(
-            self.centres, sums, squares, self.log_likelihood * scale, self.noise_count * scale
+            self.centres,
+            sums,
+            squares,
+            self.log_likelihood * scale,
+            self.noise_count * scale,
+            level_counts=None if self.level_counts is None else self.level_counts * scale,
         )
 
     def take(self, components: Array) -> "Statistics":
         """Those of these components, which must have their own centres."""
         squares = self.squares[components] if len(self.squares) == len(self.sums) else self.squares
         return replace(
-            self, centres=self.centres[components], sums=self.sums[components], squares=squares
+            self,
+            centres=self.centres[components],
+            sums=self.sums[components],
+            squares=squares,
+            level_counts=None if self.level_counts is None else self.level_counts[components],
         )
 
     def about(self, centres: Array) -> "Statistics":
@@ -82,5 +95,11 @@ class Statistics:
             stacked(squares),
         )  # fmt: skip
         return Statistics(
-            centres, sums, squares, self.log_likelihood, self.noise_count, is_accurate
+            centres,
+            sums,
+            squares,
+            self.log_likelihood,
+            self.noise_count,
+            is_accurate,
+            self.level_counts,
         )

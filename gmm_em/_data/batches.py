@@ -29,8 +29,10 @@ class BatchSource(RereadSource):
         if hasattr(batches, "shape"):
             raise ValueError("batches is a single table. Pass it to fit, or in a list.")
         self.batches, self.columns, self.dtype = batches, expected, np.float32
-        self.n_features = 0
+        self.n_features, self._expected = 0, expected
         self.totals  # noqa: B018 (the first pass, which finds the columns and the dtype)
+        if self.columns.categories:  # Only now are all the levels, and so the codes, known.
+            self._expected, self._fingerprint = self.columns, None
 
     def _read(self, function: Callable[[Block], Value], cost: float) -> Value | None:
         # A batch is done before the next is read, since a reader may reuse its buffer.
@@ -46,21 +48,29 @@ class BatchSource(RereadSource):
             rows, weights = batch if isinstance(batch, tuple) else (batch, None)
             if (rows.shape[0] if hasattr(rows, "shape") else len(rows)) == 0:
                 continue
-            table = read_table(rows, weights, expected=self.columns)
+            table = read_table(rows, weights, expected=self._expected)
             self._check_columns(index, table)
             yield table.block._replace(start=n_rows)
             n_rows += table.block.rows.shape[0]
 
     def _check_columns(self, index: int, table: Table) -> None:
-        d = table.block.rows.shape[1]
+        d, categories = table.block.rows.shape[1], table.columns.categories
         if self.header is None:
             self.header, self.columns, self.n_features = table.header, table.columns, d
+            self._expected = self._expected._replace(
+                names=table.columns.names, units=table.columns.units
+            )
         names = list(table.columns.names or range(d))
         expected = list(self.columns.names or range(self.n_features))
-        if names != expected:
+        if names != expected or len(table.columns.n_levels) != len(self.columns.n_levels):
             raise ValueError(
                 f"Batch {index} has the {d} columns {names}, but the first batch has the "
                 f"{self.n_features} columns {expected}."
+            )
+        if categories and self.columns.categories:
+            self.columns.whole.check_names(table.columns.whole, f"Batch {index}")
+            self.columns = self.columns._replace(
+                categories=self.columns.categories.merged(categories)
             )
         if float_type(table.block.rows.dtype) == np.float64:
             self.dtype = np.float64

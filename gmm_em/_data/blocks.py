@@ -1,6 +1,7 @@
 """Consecutive rows, with their weights and labels."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,13 @@ class Block(NamedTuple):
     weights: Array | None = None  # (n,) float64
     labels: Array | None = None  # (n,) int64, -1 where unknown
     start: int = 0  # the first row's position in the source
+    codes: Array | None = None  # (n, categorical columns) int32: each cell's level, or -1
+    n_levels: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """The number of columns, of both kinds."""
+        return self.rows.shape[1] + len(self.n_levels)
 
     def take(self, which: Any) -> "Block":
         """The rows in a slice, under a boolean mask or, on the host, at some positions."""
@@ -22,6 +30,8 @@ class Block(NamedTuple):
             None if self.weights is None else self.weights[which],
             None if self.labels is None else self.labels[which],
             self.start + (which.start if is_slice else 0),
+            None if self.codes is None else self.codes[which],
+            self.n_levels,
         )
 
     def chunks(self, height: int) -> Iterator["Block"]:
@@ -36,7 +46,7 @@ class Block(NamedTuple):
 
     def on_host(self) -> "Block":
         weights, labels = (None if column is None else to_host(column) for column in self[1:3])
-        return Block(to_host(as_float64(self.rows)), weights, labels)
+        return Block(to_host(as_float64(self.rows)), weights, labels, 0, *self[4:])
 
 
 def joined(blocks: list[Block]) -> Block:
@@ -49,7 +59,24 @@ def joined(blocks: list[Block]) -> Block:
         )
     if blocks[0].labels is not None:
         labels = np.concatenate([block.labels for block in blocks])
-    return Block(np.ascontiguousarray(rows), weights, labels)
+    codes = None if blocks[0].codes is None else np.concatenate([block.codes for block in blocks])
+    return Block(np.ascontiguousarray(rows), weights, labels, 0, codes, blocks[0].n_levels)
+
+
+@cache
+def level_starts(n_levels: tuple[int, ...]) -> Array:
+    """Where each categorical column's levels begin, when all lie side by side."""
+    return np.cumsum([0, *n_levels[:-1]])
+
+
+@cache
+def even_probabilities(n_levels: tuple[int, ...]) -> Array:
+    return 1 / np.repeat(n_levels, n_levels)
+
+
+def by_column(values: Array, n_levels: tuple[int, ...]) -> list[Array]:
+    """An array with all the levels along its last axis, cut into one for each column."""
+    return np.split(values, level_starts(n_levels)[1:], axis=-1)
 
 
 def check_cells(rows: Array) -> None:

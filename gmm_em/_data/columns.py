@@ -6,20 +6,23 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gmm_em._data.categories import NULL_TYPES, Categories
 from gmm_em._runtime.arrays import Array
 
 NUMBER = ""  # The unit of a column that holds no times.
-_NULL_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
 
 class Columns(NamedTuple):
-    """The columns' names and units. None stands for unknown."""
+    """The numeric columns' names and units, and any others. None stands for unknown."""
 
     names: tuple[Any, ...] | None = None
     units: tuple[str, ...] | None = None  # NUMBER, or a NumPy dtype such as "datetime64[us]"
+    categories: Categories | None = None
+    categorical_features: Any = None  # How to find the categories of a table not yet read.
 
     def take(self, positions: Any) -> "Columns":
-        return Columns(*(part and tuple(part[j] for j in positions) for part in self))
+        names, units = (part and tuple(part[j] for j in positions) for part in self[:2])
+        return Columns(names, units)
 
     def label(self, position: int) -> Any:
         """What to call a column in a message."""
@@ -29,6 +32,15 @@ class Columns(NamedTuple):
     def feature_names(self) -> tuple[Any, ...] | None:
         """As in scikit-learn, only text counts as names."""
         return self.names if all(isinstance(name, str) for name in self.names or ()) else None
+
+    @property
+    def whole(self) -> "Columns":
+        """With the names of all the table's columns."""
+        return Columns(self.categories.names) if self.categories else self
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        return self.categories.n_levels if self.categories else ()
 
     def check_names(self, found: "Columns", table: str = "X") -> None:
         expected, names = self.feature_names, found.feature_names
@@ -84,7 +96,7 @@ def _cells(column: Any) -> tuple[Array, Array]:
 
 def _from_objects(values: Array, is_null: Array) -> Array:
     kinds = set(map(type, values))
-    if nulls := {kind for kind in kinds if kind.__name__ in _NULL_TYPES}:
+    if nulls := {kind for kind in kinds if kind.__name__ in NULL_TYPES}:
         is_null = is_null | [type(value) in nulls for value in values]
     dtype = "float64"
     if any(issubclass(kind, datetime.date | np.datetime64) for kind in kinds - nulls):

@@ -43,7 +43,7 @@ class ArraySource(Source):
         n = self.block.rows.shape[0]
         if not self.is_on_host:  # The pass cuts it, so that one result is sent back.
             return function(self.block)
-        height = self._height(cost, self.n_features)
+        height = self._height(cost, self.block.width)
         if height >= n:
             return function(self.block)
         return self._sum(function, height)
@@ -52,7 +52,7 @@ class ArraySource(Source):
         self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
     ) -> Array:
         rows = self.block.rows
-        xp, n, width = namespace(rows), rows.shape[0], self.n_features + math.prod(line)
+        xp, n, width = namespace(rows), rows.shape[0], self.block.width + math.prod(line)
         height = self._height(cost, width) if self.is_on_host else _DEVICE_CELLS // width
         dtype = dtype if self.is_on_host else getattr(xp, np.dtype(dtype).name)
         if height >= n:
@@ -107,7 +107,7 @@ class TableSource(ArraySource):
         self.columns, self.header = self.table.columns, self.table.header
 
     def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
-        completed = self.map(complete, cost, (self.n_features,), np.float64)
+        completed = self.map(complete, cost, (self.block.width,), np.float64)
         if not self.is_on_host:  # Which allows no gaps.
             return namespace(completed).asarray(self.block.rows, copy=True)
         return with_gaps_filled(self.original, self.table, completed)

@@ -11,6 +11,7 @@ import dask.array
 import numpy as np
 
 from gmm_em._data.blocks import Block
+from gmm_em._data.categories import Categories
 from gmm_em._data.columns import Columns
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import RereadSource
@@ -34,7 +35,11 @@ class DaskSource(RereadSource):
         self.per_row = {"sample_weight": weights, "labels": labels}
         self.empty = np.empty((0, table.shape[1]), table.dtype) if self.is_array else table._meta
         block, self.columns, self.header = read_table(self.empty, min_rows=0, expected=expected)
-        self.n_features, self.dtype = table.shape[1], float_type(block.rows.dtype)
+        self.n_features, self.dtype = block.rows.shape[1], float_type(block.rows.dtype)
+        if self.columns.categories and not expected.categories:
+            find = dask.delayed(partial(_find_levels, expected))
+            found = dask.compute(*(find(bundle[0]) for bundle in self._bundles))
+            self.columns = self.columns._replace(categories=reduce(Categories.merged, found))
 
     def map(
         self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
@@ -54,9 +59,11 @@ class DaskSource(RereadSource):
 
     def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
         # Every partition must get the same dtypes, whichever of them has gaps.
+        categorical = self.columns.categories.positions if self.columns.categories else ()
+        dtypes = enumerate(() if self.is_array else self.table.dtypes)
         rewritten = [
             j
-            for j, dtype in enumerate(() if self.is_array else self.table.dtypes)
+            for j, dtype in enumerate(dtype for j, dtype in dtypes if j not in categorical)
             if not (isinstance(dtype, np.dtype) and dtype.kind in "biu")
         ]
         work = partial(_fill_partition, complete, cost, self.columns, rewritten)
@@ -157,6 +164,10 @@ def _bundle(table: Any, *series: Any) -> tuple[Any, ...]:
     return table, *series
 
 
+def _find_levels(expected: Columns, part: Any) -> Categories | None:
+    return read_table(part, min_rows=0, expected=expected).columns.categories
+
+
 def _reduce_partition(
     function: Callable[[Block], Value],
     cost: float,
@@ -205,10 +216,10 @@ def _fill_partition(
     part: Any,
 ) -> Any:
     table = read_table(part, min_rows=0, expected=columns)
-    completed = rows = table.block.rows
-    if len(rows):
+    completed = np.empty((0, table.block.width))
+    if len(part):
         source = ArraySource(table.block, threaded=False)
-        completed = source.map(complete, cost, rows.shape[1:], source.dtype)
+        completed = source.map(complete, cost, completed.shape[1:], source.dtype)
     return with_gaps_filled(part, table, completed, rewritten)
 
 

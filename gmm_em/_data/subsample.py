@@ -19,6 +19,7 @@ _RANGE_IN_SPREADS = 8  # For a column whose only spread is in those few rows.
 _GRAIN = 2**20  # Standardised values are rounded to one part in this many.
 _FARTHEST, _TAME = 1e6, 6  # In spreads: where squares stay finite, and where no row dominates.
 _STRETCH = 1.6  # Each direction, in order of kurtosis, counts for so many times the next.
+_MOST_INDICATED = 16  # Levels of a column. Rarer ones hardly move a centre.
 _WHITENING_RIDGE = 1e-3  # Keeps redundant columns from becoming noise.
 
 
@@ -70,7 +71,9 @@ class Subsample:
     @cached_property
     def n_points(self) -> int:
         """The number of distinct rows."""
-        return len({row.tobytes() for row in self.filled + 0.0})
+        codes = self.block.codes
+        rows = self.filled + 0.0 if codes is None else np.hstack([self.filled + 0.0, codes])
+        return len({row.tobytes() for row in rows})
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -126,6 +129,25 @@ class Subsample:
     def standardised(self) -> Array:
         return self.standardise(self.filled)
 
+    @cached_property
+    def indicators(self) -> Array:
+        """The commonest levels as centred 0/1 columns, with variance one for each column's."""
+        parts = [np.empty((len(self.weights), 0))]
+        for codes in () if self.block.codes is None else self.block.codes.T:
+            totals = np.bincount(codes + 1, self.weights, 2)[1:]
+            common = np.argsort(-totals, kind="stable")[:_MOST_INDICATED]
+            fractions = totals[common] / (totals.sum() or 1)
+            part = np.where(codes[:, None] < 0, 0, (codes[:, None] == common) - fractions)
+            parts.append(part / (np.sqrt(fractions @ (1 - fractions)) or 1))
+        return np.hstack(parts)
+
+    def with_levels(self, points: Array) -> Array:
+        """Some view of the numeric columns, beside the indicators, which weigh as much each."""
+        if self.block.codes is None:
+            return points
+        scale = np.sqrt(points.var(axis=0).mean()) if points.size else 0
+        return np.hstack([points, self.indicators * (scale or 1)])
+
     def tamed(self) -> Array:
         """Standardised, with wild values drawn in, and about their mean."""
         tame = np.clip(self.standardised, -_TAME, _TAME)
@@ -170,7 +192,7 @@ class Subsample:
 
     def class_means(self, points: Array) -> Array:
         means = [points[self.block.labels == k].mean(axis=0) for k in self.classes]
-        return np.reshape(means, (-1, points.shape[1]))
+        return np.reshape(means, (len(means), points.shape[1]))
 
 
 def fill_gaps(rows: Array) -> Array:

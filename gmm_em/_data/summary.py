@@ -24,13 +24,15 @@ class ColumnSummary:
 
     @classmethod
     def of(cls, block: Block) -> "ColumnSummary":
-        chunks = block.chunks(max(_CHUNK_CELLS // block.rows.shape[1], 1))
+        chunks = block.chunks(max(_CHUNK_CELLS // block.width, 1))
         return reduce(operator.add, map(cls._of_chunk, chunks))
 
     @classmethod
     def _of_chunk(cls, block: Block) -> Self:
         xp, rows = namespace(block.rows), as_float64(block.rows)
-        weights = xp.ones_like(rows[:, 0]) if block.weights is None else block.weights
+        weights = (
+            xp.ones_like(xp.sum(rows[:, :1], axis=1)) if block.weights is None else block.weights
+        )
         is_counted = ~xp.isnan(rows) & (weights > 0)[:, None]
         parts = (
             xp.sum(as_float64(is_counted), axis=0),

@@ -9,7 +9,9 @@ import numpy as np
 from sklearn.utils import check_array
 
 from gmm_em._data.blocks import Block
+from gmm_em._data.categories import Categories, categorical_positions, encode
 from gmm_em._data.columns import NUMBER, UNKNOWN, Columns, read_column
+from gmm_em._data.table_kinds import describe_table
 from gmm_em._runtime.arrays import Array, as_float64, is_foreign, namespace, to_device, to_host
 
 _DLPACK_HOST = (1, 3)  # Ordinary and pinned memory.
@@ -37,15 +39,53 @@ def read_table(
 
     Times are converted to the ``expected`` units, if these are the expected columns.
     """
-    frame = as_frame(table)
-    if frame is None:
-        rows, columns = _read_array(table, expected)
+    frame, codes = as_frame(table), None
+    cells = _checked_cells(table) if frame is None else frame
+    if categories := _find_categories(frame, cells, expected):
+        codes, categories = _encode(cells, categories)
+        numeric = cells[:, categories.numeric_positions]
     else:
-        rows, columns = _read_frame(frame, expected)
-    if rows.shape[0] < min_rows or rows.shape[1] == 0:
-        check_array(np.empty(rows.shape), ensure_all_finite=False, ensure_min_samples=min_rows)
-    block = Block(rows, _read_weights(weights, rows), _read_labels(labels, rows))
-    return Table(block, columns, rows if frame is None else frame.to_native())
+        numeric = cells
+    if categories and not categories.numeric_positions:
+        rows, columns = np.empty((len(cells), 0)), Columns(None, ())
+    else:
+        rows, columns = (_read_array if frame is None else _read_frame)(numeric, expected)
+    if rows.shape[0] < min_rows or cells.shape[1] == 0:
+        check_array(np.empty(cells.shape), ensure_all_finite=False, ensure_min_samples=min_rows)
+    columns = columns._replace(categories=categories)
+    per_row = _read_weights(weights, rows), _read_labels(labels, rows)
+    header = frame.to_native() if frame is not None else cells if categories else rows
+    return Table(Block(rows, *per_row, 0, codes, columns.n_levels), columns, header)
+
+
+def _find_categories(frame: Any, cells: Any, expected: Columns) -> Categories | None:
+    """The expected ones, or else those that are asked for, with no levels yet."""
+    known, asked = expected.categories, expected.categorical_features
+    if not known and asked is None:
+        return None
+    names, width = None if frame is None else tuple(frame.columns), cells.shape[1]
+    positions = known.positions if known else categorical_positions(asked, frame, names, width)
+    if positions and is_foreign(cells):
+        raise ValueError("Categorical columns are supported in host memory only.")
+    if not known:
+        return (
+            Categories(positions, (), names, width, describe_table(frame, cells))
+            if positions
+            else None
+        )
+    expected.whole.check_names(Columns(names))
+    if width != known.width:
+        raise ValueError(f"X has {width} features, but the model is expecting {known.width}.")
+    return known._replace(names=names)
+
+
+def _encode(cells: Any, categories: Categories) -> tuple[Array, Categories]:
+    codes, found = np.empty((len(cells), len(categories.positions)), np.int32), []
+    for j, position in enumerate(categories.positions):
+        known = categories.levels[j] if categories.levels else None
+        codes[:, j], levels = encode(cells[:, position], known)
+        found.append(levels)
+    return codes, categories._replace(levels=tuple(found))
 
 
 def is_dask(table: Any) -> bool:
@@ -126,8 +166,10 @@ def _read_frame(frame: Any, expected: Columns) -> tuple[Array, Columns]:
     return _read_columns(frame.iter_columns(), np.empty(frame.shape, dtype, "F"), names, units)
 
 
-def _read_array(table: Any, expected: Columns) -> tuple[Array, Columns]:
+def _checked_cells(table: Any) -> Array:
     cells = as_array(table)
+    if isinstance(table, Sequence) and cells.dtype.kind == "U":  # Keep numbers apart from text.
+        cells = np.array(table, object)
     if is_foreign(cells):
         if cells.ndim != 2:
             raise ValueError(f"Expected a 2D array, got shape {tuple(cells.shape)}.")
@@ -137,6 +179,10 @@ def _read_array(table: Any, expected: Columns) -> tuple[Array, Columns]:
         # scikit-learn's messages for sparse, complex and flat input are the ones people know.
         check_array(table if cells.ndim == 0 else np.asarray(cells), dtype=None, input_name="X")
         raise ValueError(f"Expected a 2D array of real numbers, got {type(table).__name__}.")
+    return cells
+
+
+def _read_array(cells: Array, expected: Columns) -> tuple[Array, Columns]:
     d = cells.shape[1]
     units = _units_for(None, d, expected)
     if is_foreign(cells):

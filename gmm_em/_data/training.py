@@ -27,6 +27,8 @@ class TrainingData:
         self._remembered: dict[Any, Any] = {}
         if self.totals.n_rows == 0:
             raise ValueError(NO_WEIGHT)
+        if source.columns.categories:
+            source.columns.categories.check_levels(self.totals.n_rows)
         if not source.reduce(_starts_complete, cost=0) and not self.summary.counts.all():
             empty = [
                 source.columns.label(j) for j in np.flatnonzero(self.summary.counts == 0).tolist()
@@ -38,7 +40,10 @@ class TrainingData:
         size = min(size, self.totals.n_rows)
         if size not in self._subsamples:
             block = self.source.subsample(size, self._favour)
-            if self._favour is None and np.isnan(block.rows).mean(axis=0).max() > 1 - SCARCE:
+            if (
+                self._favour is None
+                and np.isnan(block.rows).mean(axis=0).max(initial=0) > 1 - SCARCE
+            ):
                 chances = np.where(self._observed < SCARCE, ENOUGH_CELLS / self.summary.counts, 0)
                 self._favour = partial(_chance_by_observed_cells, chances)
                 block = self.source.subsample(size, self._favour)
@@ -54,7 +59,7 @@ class TrainingData:
     @cached_property
     def grouped(self) -> Subsample | None:
         """A few weighted rows that fit nearly as all do, if there is one column and no label."""
-        if self.n_features > 1 or self.totals.n_labelled:
+        if self.n_features != 1 or self.totals.n_labelled or self.source.columns.categories:
             return None
         block = self.source.subsample(_MOST_GROUPED)
         check_cells(block.rows)
@@ -88,7 +93,7 @@ class TrainingData:
 
     @property
     def has_gaps(self) -> bool:
-        return bool(self.summary.counts.min() < self.totals.n_rows)
+        return bool(self.summary.counts.min(initial=np.inf) < self.totals.n_rows)
 
     @property
     def _observed(self) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gmm_em._data.categories import as_level, factorise
 from gmm_em._data.columns import NUMBER, as_times, read_column
 from gmm_em._data.tables import Table, as_array, as_frame
 from gmm_em._runtime.arrays import Array, in_library_of
@@ -16,24 +17,34 @@ def with_gaps_filled(
 ) -> Any:
     """A copy of the original, which was read as ``table``, with ``completed`` in its gaps.
 
-    In a DataFrame only the ``rewritten`` columns may change dtype; by default, those with gaps.
+    ``completed`` has the numeric columns, and then the codes of any others. In a DataFrame only
+    the ``rewritten`` numeric columns may change dtype; by default, those with gaps.
     """
     is_gap, units = np.isnan(table.block.rows), table.columns.units
     assert units is not None
+    categories, d = table.columns.categories, len(units)
+    places = categories.numeric_positions if categories else range(d)
+    level_columns = zip(*categories[:2], completed[:, d:].T, strict=True) if categories else ()
     if (frame := as_frame(original)) is not None:
         positions = np.flatnonzero(is_gap.any(axis=0)) if rewritten is None else rewritten
         columns = [
-            _filled(frame[:, int(j)], is_gap[:, j], completed[:, j], units[j]) for j in positions
+            _filled(frame[:, places[j]], is_gap[:, j], completed[:, j], units[j]) for j in positions
         ]
+        columns += [_with_levels(frame[:, j], *rest) for j, *rest in level_columns]
         native = frame.clone().with_columns(columns).to_native()
         return native if type(native) is type(original) else _as_arrow_batch(native)
 
     cells = as_array(original)
+    if categories and (isinstance(original, Sequence) or cells.dtype.kind not in "fO"):
+        cells = np.ma.array(original, object)
     keeps_dtype = cells.dtype.kind in "fOmM" or not is_gap.any()
     filled = np.array(cells if keeps_dtype else completed)
     for j in np.flatnonzero(is_gap.any(axis=0)):
-        values = _like(cells[:, j], completed[is_gap[:, j], j], units[j])
-        filled[is_gap[:, j], j] = list(values) if filled.dtype == object else values
+        values = _like(cells[:, places[j]], completed[is_gap[:, j], j], units[j])
+        filled[is_gap[:, j], places[j]] = list(values) if filled.dtype == object else values
+    for position, levels, codes in level_columns:
+        is_null, fills = _level_fills(cells[:, position], levels, codes)
+        filled[is_null, position] = fills
     if isinstance(original, Sequence):
         return tuple(filled.tolist()) if isinstance(original, tuple) else filled.tolist()
     if np.ma.isMaskedArray(original):
@@ -51,6 +62,35 @@ def _filled(column: Any, is_gap: Array, completed: Array, unit: str) -> Any:
     if getattr(dtype, "time_zone", None):
         fills = fills.dt.replace_time_zone("UTC").dt.convert_time_zone(dtype.time_zone)
     return column.scatter(np.flatnonzero(is_gap), fills.cast(dtype).filter(series(is_gap)))
+
+
+def _with_levels(column: Any, levels: tuple[Any, ...], codes: Array) -> Any:
+    is_null, values = _level_fills(column, levels, codes)
+    if not values:
+        return column
+    if column.implementation.is_pandas_like():
+        native = column.to_native().copy()
+        if hasattr(native, "cat"):
+            native = native.cat.add_categories(
+                [v for v in dict.fromkeys(values) if v not in native.cat.categories]
+            )
+        native.iloc[is_null] = values
+        return nw.from_native(native, series_only=True)
+    dtype = column.dtype
+    plain = column.cast(nw.String) if dtype in (nw.Categorical, nw.Enum) else column
+    fills = nw.new_series("", values, plain.dtype, backend=column.implementation)
+    filled = plain.scatter(np.flatnonzero(is_null), fills).cast(dtype)
+    if column.implementation.is_pyarrow():  # Which has several types for each of narwhals's.
+        native = filled.to_native().cast(column.to_native().type)
+        return nw.from_native(native, series_only=True).alias(column.name)
+    return filled
+
+
+def _level_fills(column: Any, levels: tuple[Any, ...], codes: Array) -> tuple[Array, list[Any]]:
+    """Where a column is null, and its values for the codes there. An unseen level is kept."""
+    own_codes, own_values = factorise(column)
+    values = dict(zip(levels, levels, strict=True)) | {as_level(v): v for v in own_values}
+    return own_codes < 0, [values[levels[int(code)]] for code in codes[own_codes < 0]]
 
 
 def _like(column: Any, numbers: Array, unit: str) -> Array:

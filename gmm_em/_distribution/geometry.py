@@ -263,5 +263,23 @@ class Spherical(Diagonal):
         return scatter.mean(axis=1, keepdims=True)
 
 
-FULL, TIED, DIAG, SPHERICAL = Dense(), Shared(), Diagonal(), Spherical()
+class Empty(Spherical):
+    """For no numeric column. Each component has a variance of one, which nothing uses."""
+
+    name = "empty"
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, 0, 0
+
+    def from_public(self, values: Any, n_components: int, d: int, name: str) -> Array:
+        return np.ones((n_components, 1))
+
+    def to_public(self, stack: Array, n_components: int, d: int) -> Array:
+        return stack[:, :0, None][:, :, :0]
+
+    def pooled(self, scatter: Array) -> Array:
+        return np.zeros((len(scatter), 1))
+
+
+FULL, TIED, DIAG, SPHERICAL, EMPTY = Dense(), Shared(), Diagonal(), Spherical(), Empty()
 GEOMETRIES = {geometry.name: geometry for geometry in (FULL, TIED, DIAG, SPHERICAL)}

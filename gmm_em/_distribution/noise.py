@@ -25,7 +25,7 @@ class Noise(NamedTuple):
         """
         with np.errstate(divide="ignore"):
             log_widths = np.log(np.maximum(high - low, np.sqrt(2 * np.pi * least_variances)))
-        if density is not None:
+        if density is not None and len(low):
             log_widths -= (log_widths.sum() + math.log(density)) / len(low)
         return cls(low / 2 + high / 2, log_widths)
 

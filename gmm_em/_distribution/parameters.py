@@ -27,6 +27,7 @@ class Parameters(NamedTuple):
     geometry: Geometry
     densities: Densities
     is_feasible: bool = False  # Known to meet the constraint and the floor, as an M-step's do.
+    levels: Array = None  # (K, levels): the probabilities of any categorical columns
 
     @classmethod
     def of(
@@ -36,16 +37,26 @@ class Parameters(NamedTuple):
         covariances: Array,
         geometry: Geometry,
         is_feasible: bool = False,
+        levels: Array = None,
     ) -> Self:
         """Factor the covariances. Weights must be positive."""
         if (found := _factored(weights, means.shape[1], covariances)) is None:
             raise _factoring_error(covariances)
         densities = Densities(found[0], means, found[1])
-        return cls(weights, means, covariances, geometry, densities, is_feasible)
+        return cls(weights, means, covariances, geometry, densities, is_feasible).with_levels(
+            levels
+        )
+
+    def with_levels(self, levels: Array) -> Self:
+        if levels is None:
+            return self
+        return self._replace(
+            levels=levels, densities=self.densities._replace(level_logs=np.log(levels))
+        )
 
     def changed(self, **values: Array) -> "Parameters":
         """With other weights, means or covariances."""
-        return Parameters.of(*self._replace(**values)[:4])
+        return Parameters.of(*self._replace(**values)[:4], levels=self.levels)
 
     def take(self, components: Any) -> "Parameters":
         """These components, in this order."""
@@ -56,12 +67,12 @@ class Parameters(NamedTuple):
         covariances = geometry.take(self.covariances, components)
         return Parameters(
             self.weights[components], densities.means, covariances, geometry, densities
-        )
+        ).with_levels(None if self.levels is None else self.levels[components])
 
     def converted(self, geometry: Geometry) -> "Parameters":
         weights, means, covariances, origin = self[:4]
         covariances = geometry.convert(covariances, origin, weights, means.shape[1])
-        return Parameters.of(weights, means, covariances, geometry)
+        return Parameters.of(weights, means, covariances, geometry, levels=self.levels)
 
     @property
     def noise_weight(self) -> float:

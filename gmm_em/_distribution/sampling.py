@@ -1,11 +1,13 @@
 """Drawing rows from a mixture."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
+from gmm_em._data.blocks import by_column, even_probabilities
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.noise import Noise
 from gmm_em._runtime.arrays import Array
@@ -45,7 +47,7 @@ def draw(
     size = int(n) * (d * np.dtype(dtype).itemsize + 8)
     require_memory(size, f"A sample of {n:,} rows", "Lower n_samples, and draw several times.")
     rows, labels = np.empty((n, d), dtype), np.empty(n, np.int64)
-    height = max(_BLOCK_CELLS // d, _ROWS_PER_COMPONENT * n_components)
+    height = max(_BLOCK_CELLS // max(d, 1), _ROWS_PER_COMPONENT * n_components)
 
     def fill(first: int) -> None:
         # Drawing the components' counts and then shuffling is the same, and far quicker.
@@ -72,3 +74,37 @@ def add_noise(rows: Array, labels: Array, noise: Noise, weight: float, seed: int
     rng = np.random.default_rng(seed)
     is_noise = rng.random(len(rows)) < weight
     rows[is_noise], labels[is_noise] = noise.draw(int(is_noise.sum()), rng), -1
+
+
+def choose(chances: Array, rng: np.random.Generator) -> Array:
+    """A position for each line of probabilities."""
+    bounds = chances.cumsum(axis=1)
+    return (bounds < rng.random((len(bounds), 1)) * bounds[:, -1:]).sum(axis=1)
+
+
+def deviations(
+    roots: Array, geometry: Geometry, owners: Array, d: int, rng: np.random.Generator
+) -> Array:
+    """For each row, a draw about zero with its own component's covariance."""
+    points = rng.standard_normal((len(owners), d))
+    for k, own in _members(owners):
+        points[own] = geometry.colour(points[own], roots[k % len(roots)])
+    return points
+
+
+def draw_levels(
+    levels: Array, n_levels: tuple[int, ...], owners: Array, rng: np.random.Generator
+) -> Array:
+    """Codes for the categorical columns. The noise, whose rows are -1, favours no level."""
+    codes = np.empty((len(owners), len(n_levels)), np.int32)
+    columns = by_column(np.vstack([levels, even_probabilities(n_levels)]), n_levels)
+    for k, own in _members(owners):
+        for j, chances in enumerate(columns):
+            codes[own, j] = rng.choice(n_levels[j], len(own), p=chances[k] / chances[k].sum())
+    return codes
+
+
+def _members(owners: Array) -> Iterator[tuple[int, Array]]:
+    order = owners.argsort(kind="stable")
+    components, firsts = np.unique(owners[order], return_index=True)
+    return zip(components.tolist(), np.split(order, firsts[1:]), strict=False)

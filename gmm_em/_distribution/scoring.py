@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import BEST, CERTAINTY, COMPLETED, N_NUMBERS, SCORES, Densities
+from gmm_em._backends.records import BEST, CERTAINTY, N_NUMBERS, SCORES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import NO_WEIGHT, Source, Unlabelled
 from gmm_em._runtime.arrays import Array, namespace
@@ -21,12 +21,6 @@ def evaluate(source: Source, densities: Densities, wanted: int, dtype: Any = np.
     line = () if wanted < N_NUMBERS else (densities.line_length(wanted),)
     function = passes.evaluator(densities, wanted, source.n_rows_at_hand)
     return source.map(function, densities.cost, line, np.int64 if wanted == BEST else dtype)
-
-
-def impute(source: Source, densities: Densities) -> Any:
-    """The source's own kind of table, with conditional means in its gaps."""
-    densities = densities._replace(background=None)  # Which knows nothing of a missing cell.
-    return source.with_gaps_filled(passes.evaluator(densities, COMPLETED, 0), densities.cost)
 
 
 def log_likelihood(source: Source, densities: Densities) -> tuple[float, float]:

@@ -228,7 +228,7 @@ class BaseMixture(FittedMixture):
         validate_data(self, source.header, skip_check_array=True)
         order = start.order(parameters)
         self._write(parameters.take(order), source.dtype, result.model)
-        self._units = source.columns.units
+        self._keep_columns(source.columns)
         self.n_parameters_ = self._count_parameters(result.model)
         self.converged_ = result.stop is Stop.CONVERGED
         self.n_iter_ = len(result.history)
@@ -260,20 +260,21 @@ class BaseMixture(FittedMixture):
                 f"n_components={n_components}, not {plan.n_components}",
             ),
             (
-                plan.covariance_model == covariance_model(fitted_type),
+                plan.covariance_model == covariance_model(fitted_type, min(d, 1)),
                 f"covariance_type={fitted_type!r}, not {self.covariance_type!r}",
             ),
             (source.n_features == d, f"{d} features, but X has {source.n_features}"),
+            (source.columns.n_levels == self._columns().n_levels, "other categorical columns"),
         ):
             if not is_same:
                 raise ValueError(
                     f"{caller} cannot carry on from the fitted model, which has {difference}."
                 )
-        if hasattr(self, "feature_names_in_") and source.columns.feature_names:
+        if hasattr(self, "feature_names_in_") and source.columns.whole.feature_names:
             self._check_columns(source)
 
     def _checksum(self) -> int:
-        arrays = self._read("covariances_")[:3]
+        arrays = *self._read("covariances_")[:3], *getattr(self, "category_probabilities_", ())
         return zlib.crc32(b"".join(array.astype("<f8").tobytes() for array in arrays))
 
     def _step_online(self, source: Source) -> None:

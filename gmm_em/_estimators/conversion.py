@@ -37,6 +37,8 @@ def to_sklearn(model: Any) -> Any:
     check_is_fitted(model)
     if hasattr(model, "noise_weight_"):
         raise ValueError("GaussianMixture has no noise. model.mixture_ is the Gaussian part.")
+    if getattr(model, "categories_", None):
+        raise ValueError("GaussianMixture has no categorical columns.")
     peer, ours = _peer_of(model)(), deepcopy(model.get_params())
     # Values that GaussianMixture would refuse give way to its defaults.
     if ours["init_params"] not in ("kmeans", "k-means++", "random", "random_from_data"):

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from gmm_em._data.columns import Columns
 from gmm_em._data.sources import Source
 from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators import conversion
@@ -59,6 +60,9 @@ class EMGaussianMixture(BaseMixture):
     noise : bool or float, default=False
         Adds a background of constant density: one over the volume of the rows' bounding box,
         or the number given. `predict` gives -1 for it, and `predict_proba` a last column.
+    categorical_features : "from_dtype", None, or names, positions or a mask, default="from_dtype"
+        Columns whose levels have their own probabilities in each component. "from_dtype" takes
+        a DataFrame's category, enum and string columns. d then counts only the other columns.
 
     Attributes
     ----------
@@ -69,6 +73,9 @@ class EMGaussianMixture(BaseMixture):
     covariances_, precisions_, precisions_cholesky_ : array
         Of shape (K,) for "spherical" and VII; (d, d) for "tied" and EEE; (K, d) for "diag"
         and the other names that end in I; and (K, d, d) for the rest.
+    categories_ : list of arrays
+        The levels of each categorical column.
+    category_probabilities_ : list of arrays of shape (K, levels)
     converged_ : bool
     n_iter_ : int
         The winning run's passes over all rows.
@@ -108,6 +115,7 @@ class EMGaussianMixture(BaseMixture):
         fixed: Collection[str] | Mapping[str, Collection[int]] = (),
         prior: Prior | None = None,
         noise: bool | float = False,
+        categorical_features: Any = "from_dtype",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -128,6 +136,7 @@ class EMGaussianMixture(BaseMixture):
         self.fixed = fixed
         self.prior = prior
         self.noise = noise
+        self.categorical_features = categorical_features
 
     @classmethod
     def from_parameters(
@@ -142,6 +151,9 @@ class EMGaussianMixture(BaseMixture):
 
     def _start_mixture(self) -> Mixture | None:
         return super()._start_mixture() or self._prior_mixture()
+
+    def _start_columns(self) -> Columns:
+        return super()._start_columns()._replace(categorical_features=self.categorical_features)
 
     def _fewest_rows(self) -> int:
         return 1 if self._prior_mixture() else super()._fewest_rows()

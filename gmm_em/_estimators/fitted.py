@@ -1,6 +1,7 @@
 """The fitted half of the estimator: its attributes, and all that reads them."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, SCORES, Densities
+from gmm_em._data.blocks import by_column
+from gmm_em._data.categories import Categories, level_array
 from gmm_em._data.columns import Columns
 from gmm_em._data.opening import open_source
 from gmm_em._data.sources import Source
+from gmm_em._data.table_kinds import make_table
 from gmm_em._data.tables import as_floats, float_type
 from gmm_em._distribution import sampling, scoring
-from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.geometry import EMPTY, Geometry
+from gmm_em._distribution.imputing import impute, impute_at_random
 from gmm_em._distribution.mixture import Mixture, mixture_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
@@ -32,6 +37,8 @@ class FittedMixture(DensityMixin, BaseEstimator):
     covariance_type: str
     random_state: Any
     n_parameters_: int
+    categories_: list[Array]
+    _categories: dict[str, Any] | None
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable component of each row.
@@ -77,9 +84,25 @@ class FittedMixture(DensityMixin, BaseEstimator):
         return self._criteria(*self._open(X, sample_weight), with_icl=True)["icl"]
 
     @default_errstate
-    def impute(self, X: Any) -> Any:
-        """A copy of the table (n, d), of its own kind, with conditional means in its gaps."""
-        return scoring.impute(*self._open(X))
+    def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
+        """A copy of the table, of its own kind, with its gaps filled. Other cells do not change.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        n_draws : int, optional
+            By default a gap gets its conditional mean, or its likeliest level. With a number, the
+            result is a list of so many tables, each filled with draws, for multiple imputation.
+        random_state : int, RandomState or Generator, optional
+            Overrides the estimator's.
+        """
+        source, densities = self._open(X)
+        if n_draws is None:
+            return impute(source, densities)
+        if not isinstance(n_draws, Integral) or n_draws < 1:
+            raise ValueError(f"n_draws must be None or a positive int, got {n_draws!r}.")
+        parameters, seed = self._parameters(), self._seed(random_state)
+        return [impute_at_random(source, parameters, [seed, draw]) for draw in range(n_draws)]
 
     @default_errstate
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
@@ -94,19 +117,25 @@ class FittedMixture(DensityMixin, BaseEstimator):
         Returns
         -------
         X : array of shape (n_samples, d)
+            With categorical columns, a table of the kind that was fitted.
         labels : array of shape (n_samples,)
         """
-        state = self.random_state if random_state is None else random_state
-        seed = seed_from(state)
+        seed, columns = self._seed(random_state), self._columns()
         rows, labels = sampling.draw(*self._read("covariances_"), n_samples, seed, self._dtype())
         if hasattr(self, "noise_weight_"):
             sampling.add_noise(rows, labels, Noise(*self._noise), self.noise_weight_, seed)
+        if columns.categories:
+            rng = np.random.default_rng([seed, len(labels)])
+            codes = sampling.draw_levels(self._levels(), columns.n_levels, labels, rng)
+            return make_table(rows, codes, columns), labels
         return rows, labels
 
     @property
     def mixture_(self) -> Mixture:
         """The distribution that ``weights_``, ``means_`` and ``covariances_`` now describe."""
         weights, means, stack, geometry = self._read("covariances_")
+        if geometry is EMPTY:
+            raise AttributeError("mixture_ covers the numeric columns, and this model has none.")
         weights = weights / weights.sum() if hasattr(self, "noise_weight_") else weights
         weights = np.maximum(weights, LEAST_WEIGHT)
         return mixture_of(
@@ -127,6 +156,9 @@ class FittedMixture(DensityMixin, BaseEstimator):
         dtype = self._dtype() if source.dtype == np.float32 else np.float64
         return in_library_of(X, scoring.evaluate(source, densities, wanted, dtype))
 
+    def _seed(self, random_state: Any) -> int:
+        return seed_from(self.random_state if random_state is None else random_state)
+
     def _criteria(
         self, source: Source, densities: Densities, with_icl: bool = False
     ) -> dict[str, float]:
@@ -134,7 +166,8 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def _count_parameters(self, model: Model | None = None) -> int:
         """A model that was not fitted here has nothing fixed."""
-        model = model or GaussianModel(covariance_model(self.covariance_type), Ridge(0))
+        covariances = covariance_model(self.covariance_type, min(np.shape(self.means_)[1], 1))
+        model = model or GaussianModel(covariances, Ridge(0))
         return model.count_parameters(*np.shape(self.means_))
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Densities]:
@@ -146,9 +179,21 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def _densities(self, n_rows: float = math.inf) -> Densities:
         parts = self._read("precisions_cholesky_")[1:]
         densities = densities_from_cholesky(self._log_weights() - self._doubts(), *parts, n_rows)
+        if (levels := self._levels()) is not None:
+            densities = densities._replace(level_logs=np.log(levels))
         if hasattr(self, "noise_weight_"):
             return Noise(*self._noise).added_to(densities, self.noise_weight_)
         return densities
+
+    def _levels(self) -> Array:
+        """The probabilities of all the categorical columns side by side, or None."""
+        if not (columns := getattr(self, "category_probabilities_", None)):
+            return None
+        columns = [as_floats(column, "category_probabilities_") for column in columns]
+        shapes = [(len(self.means_), len(levels)) for levels in self.categories_]
+        if [column.shape for column in columns] != shapes or not np.hstack(columns).min() >= 0:
+            raise ValueError(f"category_probabilities_ should be probabilities of shapes {shapes}.")
+        return np.maximum(np.hstack(columns), LEAST_WEIGHT)
 
     def _log_weights(self) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -168,13 +213,29 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def _columns(self) -> Columns:
         """Those of the fit. Their units are unknown if it was made elsewhere, or in format 1."""
-        names, d = getattr(self, "feature_names_in_", ()), np.shape(self.means_)[1]
-        units = getattr(self, "_units", ())
-        return Columns(*(tuple(part) if len(part) == d else None for part in (names, units)))
+        self._check_fitted()
+        names, d = tuple(getattr(self, "feature_names_in_", ())), np.shape(self.means_)[1]
+        units, categories = getattr(self, "_units", ()), None
+        if stored := getattr(self, "_categories", None):
+            levels = tuple(tuple(np.asarray(own).tolist()) for own in self.categories_)
+            categories = Categories(**stored, levels=levels)
+            names = names and tuple(names[j] for j in categories.numeric_positions)
+        return Columns(
+            names if len(names) == d else None,
+            tuple(units) if len(units) == d else None,
+            categories,
+        )
+
+    def _keep_columns(self, columns: Columns) -> None:
+        self._units, self._categories = columns.units, None
+        self.categories_ = []
+        if categories := columns.categories:
+            self._categories = {k: v for k, v in categories._asdict().items() if k != "levels"}
+            self.categories_ = list(map(level_array, categories.levels))
 
     def _check_columns(self, source: Source) -> None:
         expected = self._columns()
-        if source.columns.feature_names != expected.names:  # In scikit-learn's own words.
+        if source.columns.whole.feature_names != expected.whole.feature_names:  # In its own words.
             validate_data(self, source.header, reset=False, skip_check_array=True)
         source.check_columns(np.shape(self.means_)[1], expected, type(self).__name__)
 
@@ -220,6 +281,8 @@ class FittedMixture(DensityMixin, BaseEstimator):
 
     def _geometry(self, name: str) -> Geometry:
         """That of the fit, though covariance_type may have been set for the next."""
+        if np.shape(self.means_)[1] == 0:
+            return EMPTY
         if hasattr(self, "_fitted_as"):
             geometry = covariance_model(self._fitted_as[0]).geometry
             if np.shape(getattr(self, name)) == geometry.public_shape(*np.shape(self.means_)):
@@ -237,7 +300,9 @@ class FittedMixture(DensityMixin, BaseEstimator):
         densities = densities_from_cholesky(
             np.log(weights), means.copy(), cholesky.copy(), geometry
         )
-        return Parameters(weights, densities.means, covariances.copy(), geometry, densities)
+        return Parameters(
+            weights, densities.means, covariances.copy(), geometry, densities
+        ).with_levels(self._levels())
 
     def _write(
         self, parameters: Parameters, dtype: type[np.floating], model: Model | None = None
@@ -259,6 +324,10 @@ class FittedMixture(DensityMixin, BaseEstimator):
             raise ValueError("The variances of X are beyond float32's range. Pass float64 data.")
         self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
         self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
+        levels = model and model.levels
+        self.category_probabilities_ = (
+            [c.copy() for c in by_column(parameters.levels, levels.n_levels)] if levels else []
+        )
         self._fitted_as = self.covariance_type, n_components, d
         for name in "noise_weight_", "_noise":
             self.__dict__.pop(name, None)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gmm_em._data.columns import Columns
 from gmm_em._data.sources import Source
 from gmm_em._data.tables import read_table
 from gmm_em._data.training import TrainingData
@@ -30,6 +31,7 @@ from gmm_em._models.covariance_models import MODELS, CovarianceModel, covariance
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import NOTHING_FIXED, NOTHING_GIVEN, Fixed, Given, Held
+from gmm_em._models.levels import AUTO_SMOOTHING, LEAST_SMOOTHING, LevelModel
 from gmm_em._models.prior import Prior, pseudo_rows
 from gmm_em._models.regularisers import choose_regulariser
 from gmm_em._runtime.arrays import Array
@@ -63,6 +65,7 @@ class Plan:
     fixed: Fixed = NOTHING_FIXED
     prior: Prior | None = None
     noise: bool | float = False
+    n_levels: tuple[int, ...] = ()
     bound_scale: float = 1.0  # What the objective per row is multiplied by, for lower_bound_.
 
     def model(self, data: TrainingData) -> GaussianModel:
@@ -85,11 +88,15 @@ class Plan:
         if self.noise:
             density = None if self.noise is True else self.noise
             noise = Noise.around(measures["low"], measures["high"], regulariser.variances, density)
-        return GaussianModel(self.covariance_model, regulariser, self.fixed, prior, noise)
+        smoothing = AUTO_SMOOTHING if self.reg_covar is None else LEAST_SMOOTHING
+        levels = (
+            LevelModel(self.n_levels, smoothing * measures["row_weight"]) if self.n_levels else None
+        )
+        return GaussianModel(self.covariance_model, regulariser, self.fixed, prior, noise, levels)
 
     def measure(self, data: TrainingData) -> Measures:
         """What the model needs to know of the data beforehand."""
-        found: Measures = {}
+        found: Measures = {"row_weight": data.totals.row_weight} if self.n_levels else {}
         if self.reg_covar is None and not self.prior:
             found["floor"] = data.remembered(measure_floor)
         if self.noise:
@@ -137,6 +144,8 @@ def make_plan(estimator: Any, source: Source) -> Plan:
     model = covariance_model(read.option("covariance_type", MODELS), source.n_features)
     read.common()
     read.require("prior", isinstance(estimator.prior, Prior | None), "a Prior or None")
+    if estimator.prior and source.n_features == 0:
+        raise ValueError("A prior is for numeric columns, and X has none.")
     noise = _noise(read)
     given, init = _given(read, model.geometry, n_components, source, bool(noise)), "auto"
     if not isinstance(estimator.init_params, Mixture):
@@ -152,6 +161,7 @@ def make_plan(estimator: Any, source: Source) -> Plan:
         fixed=_fixed(read, given, model, n_components, bool(noise)),
         prior=estimator.prior,
         noise=noise,
+        n_levels=source.columns.n_levels,
         random_state=read.random_state(),
     )
 
@@ -200,7 +210,7 @@ def _given(
     if estimator.means_init is not None:
         means = estimator.means_init
         if np.shape(means) == (n_components, d):  # A table, with names and times as X has them.
-            table = read_table(means, expected=source.columns)
+            table = read_table(means, expected=Columns(*source.columns[:2]))
             source.columns.check_names(table.columns, "means_init")
             means = table.block.rows
         means = checked_array(means, "means", (n_components, d))

@@ -207,7 +207,11 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
         read.require("n_components", is_valid, "a positive int, or a sequence of them")
         names = _listed(self.covariance_types)
         if names == ["all"]:
-            names = list(MCLUST_MODELS) if source.n_features > 1 else ["EII", "VII"]
+            names = (
+                list(MCLUST_MODELS)
+                if source.n_features > 1
+                else ["EII", "VII"][-1 - source.n_features :]
+            )
         is_valid = bool(names) and all(isinstance(name, str) and name in MODELS for name in names)
         read.require("covariance_types", is_valid, f"'all', or any of {list(MODELS)}")
 

@@ -26,8 +26,8 @@ _OURS = {
     "GaussianMixture": "EMGaussianMixture",
     "BayesianGaussianMixture": "VariationalGaussianMixture",
 }
-_PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise")
-_NEW_IN_FORMAT_2 = {"prior": None, "noise": False}
+_PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise", "_categories")
+_NEW_IN_FORMAT_2 = {"prior": None, "noise": False, "categorical_features": "from_dtype"}
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
@@ -138,8 +138,10 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return ["RandomState", _encode(value.get_state(legacy=False), name, arrays)]
     if isinstance(value, np.random.Generator):
         return ["Generator", _encode(value.bit_generator.state, name, arrays)]
-    if name == "feature_names_in_":
-        return ["objects", list(value)]
+    if (
+        cells := np.asarray(value) if name.startswith(("feature_names_in_", "categori")) else None
+    ) is not None and cells.dtype.kind in "OU":
+        return ["objects", cells.tolist()]
     arrays[name] = read_numbers(value, name)
     return ["array", name]
 

@@ -20,7 +20,7 @@ from gmm_em._runtime.arrays import Array
 State = dict[str, Any]
 # What a model that was not fitted here is taken to have seen.
 IMPORTED: State = {"weight": 1000.0, "first_weight": 1000.0}
-_STATISTICS = "centres", "sums", "squares", "noise_count"
+_STATISTICS = "centres", "sums", "squares", "noise_count", "level_counts"
 
 
 def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array) -> State:
@@ -61,10 +61,11 @@ def step_online(
     if "tie_floors" in state and isinstance(floor := model.regulariser, Floor):
         model = replace(model, regulariser=replace(floor, stack=state["tie_floors"]))
     if "sums" in state:
-        centres, sums, squares, noise_count = (state.get(name, 0.0) for name in _STATISTICS)
-        running = Statistics(centres, sums, squares, 0.0, noise_count)
+        running = Statistics(log_likelihood=0.0, **{n: state[n] for n in _STATISTICS if n in state})
     else:
         running = model.implied_statistics(*parameters[:3])
+        if model.levels:
+            running.level_counts = parameters.weights[:, None] * parameters.levels
         model.geometry.diagonals(running.squares)[:, was_constant] = 0  # That was only the floor.
     stream = Stream(running, state["weight"], state["first_weight"])
     stream, step = online_step(stream, batch, model, parameters)

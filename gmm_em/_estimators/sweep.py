@@ -146,7 +146,7 @@ def _fitted(data: TrainingData, candidate: Candidate, effort: Effort) -> Candida
     outcome = Candidate(candidate.name, plan, size)
     fewest = max(plan.covariance_model.fewest_rows(n_components, d), n_components)
     if n_components > 1:
-        fewest = max(fewest, math.ceil(_CELLS_PER_PARAMETER * size / d))
+        fewest = max(fewest, math.ceil(_CELLS_PER_PARAMETER * size / (d + len(plan.n_levels))))
     if round(n_rows) < fewest or totals.n_rows < n_components:
         return replace(outcome, skipped=f"Too few rows: this model needs {fewest}.")
     if totals.last_label >= n_components:

@@ -16,18 +16,21 @@ _ROUNDING_ALLOWANCE = 30  # Errors add up over a pass's sums.
 
 
 def flatten(parameters: Parameters) -> Array:
-    return np.concatenate(parameters[:3], axis=None)
+    levels = () if parameters.levels is None else (parameters.levels,)
+    return np.concatenate([*parameters[:3], *levels], axis=None)
 
 
 def unflatten(position: Array, near: Parameters, model: Model) -> Parameters | None:
     """Parameters that the model allows at this position, unless it is too far from ``near``."""
-    weights, means, covariances = _parts(position, near)
+    weights, means, covariances, levels = _parts(position, near)
     if (weights < _LEAST_KEPT * near.weights).any():
         return None
     if (noise := near.noise_weight) > _LIGHTEST and 1 - weights.sum() < _LEAST_KEPT * noise:
         return None
     if not is_positive_definite(covariances - _LEAST_KEPT * near.covariances):
         return None
+    if near.levels is not None:
+        near = near._replace(levels=np.maximum(levels, _LEAST_KEPT * near.levels))
     try:
         return model.nearest(weights, means, covariances, near)
     except FitError:
@@ -36,7 +39,7 @@ def unflatten(position: Array, near: Parameters, model: Model) -> Parameters | N
 
 def gradient(at: Parameters, step: Array) -> Array:
     """The objective's slope per row: an EM step times the complete-data information of a row."""
-    weights, means, covariances = _parts(step, at)
+    weights, means, covariances, levels = _parts(step, at)
     geometry, precisions = at.geometry, at.precisions
     columns_per_number = means.shape[1] // covariances.shape[-1]
     halves = 0.5 * columns_per_number * geometry.per_matrix(at.weights)
@@ -45,6 +48,7 @@ def gradient(at: Parameters, step: Array) -> Array:
         weights / np.maximum(at.weights, _LIGHTEST) + from_noise,
         geometry.times(precisions, means) * at.weights[:, None],
         geometry.between(precisions, covariances) * halves,
+        levels if at.levels is None else levels / at.levels * at.weights[:, None],
     )
     return np.concatenate(slopes, axis=None)
 
@@ -54,7 +58,7 @@ def scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
 
     There EM covers only the fraction of the way that is the fraction of rows which observe it.
     """
-    weights, means, covariances = _parts(step, at)
+    weights, means, covariances, levels = _parts(step, at)
     if at.geometry.is_dense:
         order = np.argsort(-coverage, kind="stable")
         roots = FULL.marginal(FULL.roots(FULL.marginal(at.covariances, order)), order.argsort())
@@ -65,7 +69,7 @@ def scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
     else:
         means = means / coverage
         covariances = covariances / (coverage if covariances.shape[1] > 1 else coverage.mean())
-    return np.concatenate([weights, means, covariances], axis=None)
+    return np.concatenate([weights, means, covariances, levels], axis=None)
 
 
 def least_gain(before: Parameters, after: Parameters) -> float:
@@ -88,7 +92,13 @@ def rounding_error(at: Parameters, objective: float) -> float:
     return _ROUNDING_ALLOWANCE * float(at.weights @ (_EPSILON * size + misplaced))
 
 
-def _parts(flat: Array, like: Parameters) -> tuple[Array, Array, Array]:
-    n_weights, n_means = len(like.weights), like.means.size
-    means = flat[n_weights : n_weights + n_means].reshape(like.means.shape)
-    return flat[:n_weights], means, flat[n_weights + n_means :].reshape(like.covariances.shape)
+def _parts(flat: Array, like: Parameters) -> tuple[Array, Array, Array, Array]:
+    n_components = len(like.weights)
+    means_end = n_components + like.means.size
+    covariances_end = means_end + like.covariances.size
+    return (
+        flat[:n_components],
+        flat[n_components:means_end].reshape(like.means.shape),
+        flat[means_end:covariances_end].reshape(like.covariances.shape),
+        flat[covariances_end:].reshape(n_components, -1),
+    )

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gmm_em._backends import compiled
-from gmm_em._distribution.geometry import DIAG, FULL, SPHERICAL, TIED, Geometry
+from gmm_em._distribution.geometry import DIAG, EMPTY, FULL, SPHERICAL, TIED, Geometry
 from gmm_em._distribution.parameters import Parameters, standing_alone
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
@@ -95,6 +95,23 @@ class Round(AxisAligned):
         return regulariser((scatter.sum(axis=1) / (counts * scatter.shape[1]))[:, None], SPHERICAL)
 
     def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components
+
+
+class NoCovariances(Round):
+    """For no numeric column: latent class analysis."""
+
+    geometry, letters = EMPTY, "III"
+
+    def estimate(
+        self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None
+    ) -> Array:
+        return np.ones((len(counts), 1))
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return 0
+
+    def fewest_rows(self, n_components: int, d: int) -> int:
         return n_components
 
 
@@ -233,6 +250,7 @@ _CLASSIC = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 MODELS = {name: MCLUST_MODELS[code] for name, code in _CLASSIC.items()} | MCLUST_MODELS
 UNIVARIATE_MODELS = {"E": MCLUST_MODELS["EII"], "V": MCLUST_MODELS["VII"]}
 MODELS |= UNIVARIATE_MODELS
+_NO_COVARIANCES = NoCovariances()
 
 
 def covariance_model(name: str, d: int = 1) -> CovarianceModel:
@@ -240,4 +258,4 @@ def covariance_model(name: str, d: int = 1) -> CovarianceModel:
         raise ValueError(f"covariance_type must be one of {list(MODELS)}, got {name!r}.")
     if d > 1 and name in UNIVARIATE_MODELS:
         raise ValueError(f"covariance_type={name!r} is for one column, but there are {d}.")
-    return MODELS[name]
+    return MODELS[name] if d else _NO_COVARIANCES

@@ -18,8 +18,11 @@ def describe_idle_components(step: Step, data: TrainingData) -> str:
         unused = np.flatnonzero(counts == 0).tolist()
         return f"Every row has a label, and none has {unused}." if unused else ""
     has_empty = counts.min() < min(totals.least_weight, totals.row_weight) / 2
-    twins = find_twins(*step.after[1:4])
-    if not (has_empty or twins or find_twins(step.after.means, None, step.after.geometry)):
+    _, means, covariances, geometry = step.after[:4]
+    if step.after.levels is not None:  # These tell components apart as means do.
+        means, covariances = np.hstack([means, step.after.levels]), None
+    twins = find_twins(means, covariances, geometry)
+    if not (has_empty or twins or find_twins(means, None, geometry)):
         return ""
     n_distinct = data.subsample(SMALL_SUBSAMPLE + len(counts)).n_points
     if n_distinct < len(counts):

@@ -10,7 +10,7 @@ from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.geometry import EMPTY, Geometry
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, is_positive_definite
 from gmm_em._distribution.validation import WEIGHT_ROUNDING
@@ -19,6 +19,7 @@ from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.degeneracy import describe_idle_components
 from gmm_em._models.floor import floor_for_rare_clusters
 from gmm_em._models.given import NOTHING_FIXED, Fixed
+from gmm_em._models.levels import LevelModel
 from gmm_em._models.prior import PseudoRows
 from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor, Regulariser
@@ -37,6 +38,7 @@ class GaussianModel(Model):
     fixed: Fixed = NOTHING_FIXED
     prior: PseudoRows | None = None
     noise: Noise | None = None
+    levels: LevelModel | None = None
     coverage: Array | None = None
     safeguards: Safeguards | None = None
     is_cautious: bool = False  # As for a first comparison of fits.
@@ -50,6 +52,8 @@ class GaussianModel(Model):
     def admit(self, start: Parameters) -> Parameters:
         if self.noise and start.noise_weight < WEIGHT_ROUNDING:
             start = start.changed(weights=start.weights * (1 - _FIRST_NOISE))
+        if self.levels and start.levels is None:
+            start = start.with_levels(np.tile(self.levels.even, (len(start.weights), 1)))
         return self.fixed.over(start)
 
     def prepare(self, parameters: Parameters) -> Densities:
@@ -62,6 +66,7 @@ class GaussianModel(Model):
         weights = self._weights(
             counts + prior.weight_counts if prior else counts, statistics.noise_count
         )
+        levels = self.levels and self.levels.maximize(statistics.level_counts)
         if prior:
             statistics = prior.added_to_means(statistics)
         means = statistics.centres
@@ -71,7 +76,7 @@ class GaussianModel(Model):
         if prior:
             counts, scatter = counts + prior.counts_for(len(counts)), scatter + prior.scatter
         covariances = self._covariances(counts, scatter, previous)
-        return Parameters.of(weights, means, covariances, self.geometry, is_feasible=True)
+        return Parameters.of(weights, means, covariances, self.geometry, True, levels)
 
     def _pseudo_rows(self, statistics: Statistics) -> PseudoRows | None:
         if self.prior or not self.search_row_weight:
@@ -107,19 +112,24 @@ class GaussianModel(Model):
         return held.over(covariances) if held else covariances
 
     def objective(self, before: Parameters, statistics: Statistics, after: Parameters) -> float:
-        pseudo_rows = self._frozen_rows
-        return statistics.log_likelihood + (pseudo_rows.log_density(before) if pseudo_rows else 0.0)
+        total = statistics.log_likelihood
+        if pseudo_rows := self._frozen_rows:
+            total += pseudo_rows.log_density(before)
+        if self.levels:
+            total += self.levels.log_prior(before.densities.level_logs)
+        return total
 
     def nearest(
         self, weights: Array, means: Array, covariances: Array, near: Parameters
     ) -> Parameters:
         statistics = self.implied_statistics(weights, means, covariances)
-        return self._plain.maximize(statistics, near._replace(is_feasible=False))
+        found = self._plain.maximize(statistics, near._replace(is_feasible=False))
+        return found.with_levels(self.levels and self.levels.normalised(near.levels))
 
     @cached_property
     def _plain(self) -> Self:
         safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
-        return replace(self, prior=None, safeguards=safeguards, search_row_weight=None)
+        return replace(self, prior=None, levels=None, safeguards=safeguards, search_row_weight=None)
 
     def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
         """Statistics of weight one whose M-step, with no prior, gives these if it can."""
@@ -138,7 +148,12 @@ class GaussianModel(Model):
             n_covariances = n_covariances * n_matrices // len(self.fixed.covariances.is_fixed)
         # As in mclust, the noise's density counts as well as its weight.
         n_weights = max(n_weights + bool(self.noise) - 1, 0) + bool(self.noise)
-        return n_weights + n_means * d + n_covariances
+        return (
+            n_weights
+            + n_means * d
+            + n_covariances
+            + (n_components * self.levels.n_free if self.levels else 0)
+        )
 
     def for_search(self, subsample: Subsample) -> Self:
         return replace(self, search_row_weight=subsample.row_weight)
@@ -146,7 +161,8 @@ class GaussianModel(Model):
     def safeguarded(self, start: Parameters, data: TrainingData, least: Array = None) -> Self:
         """With safeguards that suit this start, if the floor is "auto" and they have a use."""
         held = self.fixed.covariances
-        if not isinstance(self.regulariser, Floor) or self.prior or (held and held.is_fixed.all()):
+        are_given = self.geometry is EMPTY or (held and held.is_fixed.all())
+        if not isinstance(self.regulariser, Floor) or self.prior or are_given:
             return self
         least = self.regulariser.variances if least is None else least
         safeguards = Safeguards.suited_to(

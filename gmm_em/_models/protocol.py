@@ -9,6 +9,7 @@ from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._models.levels import LevelModel
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
 
@@ -28,6 +29,7 @@ class Model(ABC):
     geometry: Geometry
     regulariser: Regulariser
     noise: Noise | None
+    levels: LevelModel | None
     #: The fraction of the rows that observe each scarce column, if there is any.
     coverage: Array | None
     #: Whether a component with only faint responsibilities is fitted to them alone.
@@ -53,7 +55,7 @@ class Model(ABC):
     def nearest(
         self, weights: Array, means: Array, covariances: Array, near: Parameters
     ) -> Parameters:
-        """Parameters that the model allows, close to these; for where a leap lands."""
+        """Parameters that the model allows, close to these and with the levels of ``near``."""
 
     @abstractmethod
     def count_parameters(self, n_components: int, d: int) -> int:

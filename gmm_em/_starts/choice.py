@@ -93,6 +93,8 @@ class Searched(Start):
         if self.request.given.n_given or data.totals.n_labelled:
             return super().order(parameters)
         keys = (means - means[0]) / np.sqrt(data.remembered(measure_floor))
+        if parameters.levels is not None:
+            keys = np.hstack([keys, -parameters.levels])
         return np.lexsort(np.round(keys, _ORDER_DIGITS).T[::-1])
 
 

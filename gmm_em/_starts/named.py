@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from gmm_em._data.blocks import Block, check_cells
-from gmm_em._data.subsample import fill_gaps
-from gmm_em._distribution.geometry import DIAG
+from gmm_em._data.subsample import Subsample, fill_gaps
+from gmm_em._distribution.geometry import SPHERICAL
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
@@ -35,7 +35,7 @@ class NamedStarts:
     def k_means(self) -> Parameters:
         from sklearn.cluster import KMeans
 
-        (rows, weights), n_components = self._block[:2], self.request.n_components
+        rows, weights, n_components = self._points, self._block.weights, self.request.n_components
         clusterer = KMeans(n_components, n_init=1, random_state=self.request.legacy_generator)
 
         def cluster() -> Array:
@@ -50,7 +50,7 @@ class NamedStarts:
 
         with serial_blas():
             _, indices = kmeans_plusplus(
-                self._block.rows,
+                self._points,
                 self.request.n_components,
                 sample_weight=self._block.weights,
                 random_state=self.request.legacy_generator,
@@ -79,13 +79,18 @@ class NamedStarts:
         size = self.request.n_components, rows.shape[1]
         weights = generator.dirichlet(np.ones(size[0]))
         means = generator.uniform(rows.min(axis=0), rows.max(axis=0), size)
-        start = Parameters.of(weights, means, np.ones(size), DIAG).converted(self._model.geometry)
+        levels = self._model.levels
+        chances = levels and levels.normalised(
+            generator.exponential(size=(size[0], len(levels.even)))
+        )
+        start = Parameters.of(weights, means, np.ones((size[0], 1)), SPHERICAL, levels=chances)
+        start = start.converted(self._model.geometry)
         return self._at_class_means(start)
 
     def spread(self) -> Parameters:
         """Equal slices of the rows along their main axis."""
         subsample = self.request.subsample
-        tame, weights = subsample.tamed(), subsample.weights
+        tame, weights = subsample.with_levels(subsample.tamed()), subsample.weights
         with serial_blas():
             axis = np.linalg.eigh(tame.T @ tame)[1][:, -1]
             order = np.argsort(tame @ (axis * np.sign(axis[np.abs(axis).argmax()])), kind="stable")
@@ -107,6 +112,12 @@ class NamedStarts:
             rows = fill_gaps(rows)
         return block._replace(rows=rows)
 
+    @property
+    def _points(self) -> Array:
+        """Those rows, with any categorical columns as numbers."""
+        block = self._block
+        return block.rows if block.codes is None else Subsample(block, 1).with_levels(block.rows)
+
     @cached_property
     def _model(self) -> GaussianModel:
         """As in scikit-learn, the first covariances are taken about the means that were found."""
@@ -121,7 +132,7 @@ class NamedStarts:
         return first_parameters(statistics, self._model, self.request.lost_variances)
 
     def _from_rows(self, indices: Array) -> Parameters:
-        chosen = Block(self._block.rows[indices])
+        chosen = self._block.take(indices)._replace(weights=None, labels=None)
         return self._at_class_means(self._from_partition(chosen, np.arange(len(indices))))
 
     def _at_class_means(self, start: Parameters) -> Parameters:

@@ -50,13 +50,16 @@ def soft_statistics(
         weights = np.ascontiguousarray(column if block.weights is None else column * block.weights)
         anchor = np.ascontiguousarray(block.rows[weights.argmax(), None], np.float64)
         blind = Densities(np.zeros(1), anchor, np.zeros(geometry.stack_shape(*anchor.shape)))
-        parts.append(passes.expect(ArraySource(Block(block.rows, weights)), blind))
+        parts.append(
+            passes.expect(ArraySource(block._replace(weights=weights, labels=None)), blind)
+        )
     centres, sums, squares = (
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("centres", "sums", "squares")
     )
     squares = squares.sum(axis=0, keepdims=True) if geometry.is_shared else squares
-    return Statistics(centres, sums, squares, np.nan)
+    levels = None if block.codes is None else np.concatenate([p.level_counts for p in parts])
+    return Statistics(centres, sums, squares, np.nan, level_counts=levels)
 
 
 def first_parameters(
@@ -66,6 +69,8 @@ def first_parameters(
     if lost_variances is not None:
         counts = model.geometry.per_matrix(statistics.counts).ravel()
         model.geometry.diagonals(statistics.squares)[:] += np.outer(counts, lost_variances)
+    if model.levels:
+        statistics.level_counts = model.levels.softened(statistics.level_counts)
     return model.maximize(statistics, None)
 
 

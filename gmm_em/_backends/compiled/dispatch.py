@@ -1,6 +1,7 @@
 """The pass for rows in host memory: it hands a block to the right kernel."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from gmm_em._backends.records import (
     stacked,
 )
 from gmm_em._backends.statistics import Statistics
-from gmm_em._data.blocks import Block
+from gmm_em._data.blocks import Block, even_probabilities, level_starts
 from gmm_em._runtime.arrays import Array
 
 _NO_WEIGHTS = _NO_WIDTHS = np.empty(0)
 _NO_LABELS = np.empty(0, np.int64)
+_NO_LEVELS = np.empty((0, 0), np.int32), _NO_LABELS, np.empty((0, 0)), np.empty((0, 0))
 _NO_SQUARES = np.empty((0, 0, 0))
 # Screening needs columns to leave out, and enough rows and nanoseconds to pay for trying it.
 _FEWEST_SCREENED_COLUMNS, _FEWEST_SCREENED_ROWS, _SHORTEST_SCREENED = 12, 128, 2e5
@@ -34,9 +36,15 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
     n_components, d = densities.means.shape
     sums = np.zeros((densities.n_outcomes, d + 1))
     squares = np.zeros((*densities.precision_factors.shape[:-1], d))
-    log_likelihood = _run(block, densities, centres, cutoff, STATISTICS, sums, stacked(squares))
+    levels = _levels(block, densities, with_counts=True)
+    log_likelihood = _run(
+        block, levels, densities, centres, cutoff, STATISTICS, sums, stacked(squares)
+    )
     noise_count = sums[-1, -1] if densities.background else 0.0
-    return Statistics(centres, sums[:n_components], squares, log_likelihood, noise_count)
+    found = Statistics(centres, sums[:n_components], squares, log_likelihood, noise_count)
+    if levels is not _NO_LEVELS:
+        found.level_counts = levels[3][_level_lines(block.n_levels)[1], :n_components].T.copy()
+    return found
 
 
 def evaluate(
@@ -48,11 +56,35 @@ def evaluate(
     else:
         out = np.empty((len(block.rows), densities.line_length(wanted)))
     cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
-    return out, _run(block, densities, centres, cutoff, wanted, out, _NO_SQUARES)
+    levels = _NO_LEVELS if wanted == DISTANCES else _levels(block, densities, with_counts=False)
+    return out, _run(block, levels, densities, centres, cutoff, wanted, out, _NO_SQUARES)
+
+
+def _levels(block: Block, densities: Densities, with_counts: bool) -> tuple[Array, ...]:
+    """What the kernels' `levels` takes. Statistics count levels even if the model has none yet."""
+    if block.codes is None or (densities.level_logs is None and not with_counts):
+        return _NO_LEVELS
+    (starts, lines), n_components = _level_lines(block.n_levels), len(densities.means)
+    terms = np.zeros(
+        (lines[-1] + 1, -(-densities.n_outcomes // compiled.fused.LANES) * compiled.fused.LANES)
+    )
+    if densities.level_logs is not None:
+        terms[lines, :n_components] = -2 * densities.level_logs.T
+        if densities.background:
+            terms[lines, n_components] = -2 * np.log(even_probabilities(block.n_levels))
+    return block.codes, starts, terms, np.zeros_like(terms[: None if with_counts else 0])
+
+
+@cache
+def _level_lines(n_levels: tuple[int, ...]) -> tuple[Array, Array]:
+    """Each column's first line, and each level's, with one for missing cells before a column."""
+    spares = np.arange(1, len(n_levels) + 1)
+    return level_starts(n_levels) + spares, np.arange(sum(n_levels)) + spares.repeat(n_levels)
 
 
 def _run(
     block: Block,
+    levels: tuple[Array, ...],
     densities: Densities,
     centres: Array,
     cutoff: float,
@@ -80,14 +112,22 @@ def _run(
         way = fused.SCREENED
     else:
         way = fused.EXPANDED if has_origin else fused.CENTRED
-    arguments = (rows, weights, labels), model, centres, (cutoff, wanted, out, squares, depth)
-    log_likelihood = way[is_dense](*arguments)
+    has_levels = levels is not _NO_LEVELS
+    arguments = (
+        (rows, weights, labels),
+        levels,
+        model,
+        centres,
+        (cutoff, wanted, out, squares, depth),
+    )
+    log_likelihood = way[has_levels][is_dense](*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
     if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
-    log_likelihood = fused.WITH_GAPS[is_dense](*arguments)
-    if wanted == SCORES and block.labels is None:
+    levels[3][:] = 0
+    log_likelihood = fused.WITH_GAPS[has_levels][is_dense](*arguments)
+    if wanted == SCORES and block.labels is None and not has_levels:
         out[is_gap.all(axis=1)] = 0  # Exactly, where rounding would leave 1e-16.
     return log_likelihood
 
@@ -100,6 +140,7 @@ def _may_screen(block: Block, densities: Densities, wanted: int) -> bool:
         and n * densities.cost >= _SHORTEST_SCREENED
         and len(densities.means) > 1
         and block.labels is None
+        and block.codes is None
         and not densities.background
         and wanted not in (DISTANCES, DEVIANCES, RANKING)
     )

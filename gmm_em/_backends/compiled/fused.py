@@ -1,19 +1,26 @@
 """The fused pass: distances, responsibilities and sums, a cache-sized tile at a time."""
 
 import math
-from functools import partial
+from types import ModuleType
 
 from numba import types
 
+from gmm_em._backends.compiled import levels as some_levels
 from gmm_em._backends.compiled import moments, posterior
-from gmm_em._backends.compiled.compiling import Arrays, Request, by_geometry, reads, writes
+from gmm_em._backends.compiled import no_levels as levels  # As for `way`.
+from gmm_em._backends.compiled.compiling import Arrays, Kernel, Request, by_geometry, reads, writes
+from gmm_em._backends.compiled.vectors import LANES
 from gmm_em._backends.compiled.ways import centred as way  # Each kernel puts in its own.
 from gmm_em._backends.compiled.ways import expanded, screened, shared, with_gaps
 from gmm_em._backends.records import COMPLETED, STATISTICS
 from gmm_em._runtime.arrays import Array
 
+__all__ = ["CENTRED", "EXPANDED", "LANES", "SCREENED", "SHARED", "WITH_GAPS"]
 
-def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -> float:
+
+def fused_pass(
+    block: Arrays, categorical: Arrays, model: Arrays, centres: Array, request: Request
+) -> float:
     """Write what is wanted to the request's ``out``, and return the rows' log-likelihood.
 
     That is not finite if a row cannot be scored. For STATISTICS, ``out[k]`` gets the sums about
@@ -23,12 +30,14 @@ def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -
     rows, wanted = block[0], request[1]
     room, own = way.prepare(rows, model, centres, request)
     n, height = len(rows), room.height
+    by_row = levels.prepare(categorical, height)
     log_likelihood = 0.0
     for first in range(0, n, height):
         count = height if first + height < n else n - first
         way.measure(rows, first, count, model, room, own)
         if len(model[0]) > len(model[1]):
             posterior.add_background(count, room.per_row, room.table)
+        levels.measure(categorical, first, count, by_row, room.table)
         gain, density = posterior.infer(
             block, first, count, model[0], request, room.table, room.per_row, room.counts
         )
@@ -36,6 +45,7 @@ def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -
         if wanted == STATISTICS and not log_likelihood > -math.inf:
             return log_likelihood  # Most likely a gap, which is for another way.
         if wanted == STATISTICS or wanted == COMPLETED:
+            levels.collect(categorical, first, count, by_row, room.table)
             way.collect(rows, first, count, density, model, room, own)
     if wanted == STATISTICS:
         way.finish(model[2], room.sums, own)
@@ -46,13 +56,18 @@ def fused_pass(block: Arrays, model: Arrays, centres: Array, request: Request) -
 def _signature(factors: types.Type) -> tuple[types.Type, ...]:
     return (
         types.Tuple([reads(2, layout="A"), reads(1), reads(1, types.int64)]),
+        types.Tuple([reads(2, types.int32), reads(1, types.int64), reads(2), writes(2)]),
         types.Tuple([reads(1), reads(2), factors, reads(1)]),
         reads(2),
         types.Tuple([types.float64, types.intp, writes(2), writes(3), types.intp]),
     )
 
 
-_kernels = partial(by_geometry, fused_pass, _signature)
+def _kernels(way: ModuleType) -> list[tuple[Kernel, Kernel]]:
+    """Indexed by whether there are categorical columns, and then by whether factors are dense."""
+    return [by_geometry(fused_pass, _signature, way=way, levels=m) for m in (levels, some_levels)]
+
+
 CENTRED = _kernels(way=way)
 EXPANDED = _kernels(way=expanded)
 SCREENED = _kernels(way=screened)

@@ -107,12 +107,18 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
         weights[survivors], means[survivors] = merged.weights[chosen], merged.means[chosen]
         if not parameters.geometry.is_shared:
             covariances[survivors] = merged.covariances[chosen]
+        if (levels := parameters.levels) is not None:
+            (levels := levels.copy())[survivors] = merged.levels[chosen]
         kept = np.arange(n_components - len(gone))  # The last ones fill the places that are free.
         kept[gone[gone < len(kept)]] = np.setdiff1d(np.arange(len(kept), n_components), gone)
         spared = np.flatnonzero(np.isin(kept, spared)).tolist()
         geometry = parameters.geometry
         parameters = Parameters.of(
-            weights[kept], means[kept], geometry.take(covariances, kept), geometry
+            weights[kept],
+            means[kept],
+            geometry.take(covariances, kept),
+            geometry,
+            levels=None if levels is None else levels[kept],
         )
         trial = Trial(trial.subsample, trial.model, parameters)
 
@@ -154,14 +160,24 @@ def _merged(parameters: Parameters, a: Array, b: Array) -> Parameters:
         covariances = (
             of_a * covariances[a] + of_b * covariances[b] + of_a * of_b * geometry.outer(apart)
         )
-        covariances = Floor(np.zeros(means.shape[1]))(covariances, geometry)
-    return Parameters.of(totals, means[a] + fractions[:, None] * apart, covariances, geometry)
+        covariances = Floor(np.zeros(max(means.shape[1], 1)))(covariances, geometry)
+    levels = parameters.levels
+    levels = (
+        None
+        if levels is None
+        else levels[a] * (1 - fractions[:, None]) + levels[b] * fractions[:, None]
+    )
+    means = means[a] + fractions[:, None] * apart
+    return Parameters.of(totals, means, covariances, geometry, levels=levels)
 
 
 def _losses(parameters: Parameters, merged: Parameters, pairs: Array) -> Array:
     """What each merger costs per row, if every row belongs to one component."""
     weights, means, _, geometry, densities = parameters[:5]
     losses = weights[pairs] * (densities.offsets[pairs] - merged.densities.offsets[:, None])
+    if parameters.levels is not None:
+        before, after = (entr(p.levels).sum(axis=1) for p in (parameters, merged))
+        losses += weights[pairs] * (after[:, None] - before[pairs])
     losses = losses.sum(axis=1)
     if geometry.is_shared:  # The pair's spread goes to the one covariance, which then widens.
         apart = means[pairs[:, 1]] - means[pairs[:, 0]]

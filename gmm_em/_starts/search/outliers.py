@@ -12,6 +12,7 @@ from gmm_em._data.blocks import Block, joined
 from gmm_em._data.sources import Source
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution import scoring
+from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array, namespace, to_host
@@ -30,6 +31,8 @@ def adopt_outliers(
     source: Source, subsample: Subsample, model: GaussianModel, parameters: Parameters
 ) -> Parameters:
     """Give each group of outliers a component, then merge back as all the rows judge best."""
+    if model.geometry is EMPTY:
+        return parameters
     outliers, limit = _find_outliers(source, subsample, model.prepare(parameters))
     if len(outliers.scores) == 0:
         return parameters

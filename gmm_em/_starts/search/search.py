@@ -154,7 +154,9 @@ class Search:
             points = view(self.subsample, int(rng.integers(2**16)), self.model.geometry, rng)
         count = int(rng.integers(1, 2 + self.n_components // 2))
         try:
-            grown = self._trial(moves.split(leader, count, points, rng)).advance(_GROWN_STEPS)
+            grown = self._trial(
+                moves.split(leader, count, self.subsample.with_levels(points), rng)
+            ).advance(_GROWN_STEPS)
             if grown.error:
                 return False
             rival = self._trial(moves.merge(grown, self.n_components)).chase(leader, _TRIAL_STEPS)

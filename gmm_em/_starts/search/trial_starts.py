@@ -22,6 +22,8 @@ def view(subsample: Subsample, index: int, geometry: Geometry, rng: np.random.Ge
     """The rows for k-means: standardised, whitened, or with some directions stressed."""
     points, kind = subsample.standardised, index % _N_VIEWS
     n, d = points.shape
+    if d == 0:
+        return points
     if geometry is SPHERICAL and kind != 3:  # This model does depend on units.
         spread = np.nan_to_num(subsample.units[1], posinf=0)
         return points * (spread / (spread.max() or 1)).astype(np.float32)
@@ -59,6 +61,8 @@ def divisions(
                 > 1 - _NOISE_FRACTIONS[(index + index // _N_VIEWS) % len(_NOISE_FRACTIONS)]
             )
         points = view(subsample, index, model.geometry, rng)
+        if points.shape[1] == 0 or (index + index // _N_VIEWS) % 2 == 0:
+            points = subsample.with_levels(points)
         known = subsample.class_means(points)
         draws = rng.random((n_components - len(known), SEED_TRIES))
         owners = k_means(points, subsample.weights * ~is_noise, known, draws, K_MEANS_ROUNDS)
@@ -84,7 +88,7 @@ def _sparseness(subsample: Subsample) -> Array:
     """Each row's rank from 0 to 1, by the distance to its neighbours. Labelled rows come first."""
     from sklearn.neighbors import NearestNeighbors
 
-    points, labels = subsample.standardised, subsample.block.labels
+    points, labels = subsample.with_levels(subsample.standardised), subsample.block.labels
     search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(points) - 1))
     with serial_blas(), fork_safe_openmp():
         distances = search.fit(points).kneighbors()[0][:, -1]

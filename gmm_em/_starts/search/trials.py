@@ -11,6 +11,7 @@ from gmm_em._backends.records import DISTANCES, RANKING, FitError
 from gmm_em._data.blocks import Block
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution import scoring
+from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import ROUGHLY, Rule
@@ -79,7 +80,7 @@ class Trial:
         ).T
         first, second = first.astype(np.intp), second.astype(np.intp)
         distance = 2 * (densities.all_offsets[first] - peak)
-        if self.subsample.has_gaps:  # Then that holds a correction, which depends on the units.
+        if self.subsample.has_gaps or self.model.levels:  # Then that holds other terms too.
             own = partial(_own_distances, passes.evaluator(densities, DISTANCES), first)
             distance = self.subsample.source.map(own, densities.cost, (), np.float64)
         return Ranking(first, second, peak - runner_up, distance, score)
@@ -93,6 +94,8 @@ class Trial:
     def has_heavy_tails(self) -> bool:
         """Whether the rows' kurtosis about their components is beyond chance (Mardia 1970)."""
         weights, d = self.subsample.weights, self.parameters.means.shape[1]
+        if d == 0:
+            return False
         mean, square = (np.average(self.ranking.distance**p, weights=weights) for p in (1, 2))
         excess = square / max(mean * (mean + 2), 1e-300) - 1
         return excess > _BEYOND_CHANCE * (8 / (d * (d + 2) * len(weights))) ** 0.5
@@ -106,7 +109,8 @@ class Trial:
         """
         if self.error:
             return -np.inf
-        if self.model.is_cautious:  # It will be judged by its likelihood in the end.
+        # A cautious fit will be judged by its likelihood in the end, and levels have no tails.
+        if self.model.is_cautious or self.model.geometry is EMPTY:
             return self.objective
         ranking, weights, d = self.ranking, self.subsample.weights, self.parameters.means.shape[1]
         distances = np.maximum(ranking.distance, 0)
