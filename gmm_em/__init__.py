@@ -4,6 +4,7 @@ from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._estimators.steps import e_step, lower_bound, m_step
+from gmm_em._estimators.uncertainty import bootstrap, likelihood_ratio_test
 from gmm_em._estimators.variational import VariationalGaussianMixture
 from gmm_em._models.prior import Prior
 
@@ -14,7 +15,9 @@ __all__ = [
     "Mixture",
     "Prior",
     "VariationalGaussianMixture",
+    "bootstrap",
     "e_step",
+    "likelihood_ratio_test",
     "lower_bound",
     "m_step",
 ]

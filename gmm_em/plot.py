@@ -1,6 +1,7 @@
 """Pictures of mixtures, of EM at work and of a sweep. Needs the ``plot`` extra (matplotlib)."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
@@ -11,18 +12,31 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from gmm_em._backends import passes
+from gmm_em._backends.records import PROBABILITIES
 from gmm_em._data.opening import open_points
-from gmm_em._distribution.mixture import Mixture, columns_of, parameters_of
-from gmm_em._estimators.steps import e_step
+from gmm_em._distribution.mixture import Mixture, columns_of, evaluate_points, parameters_of
+from gmm_em._estimators.selection import EMGaussianMixtureIC
+from gmm_em._estimators.variational import VariationalGaussianMixture
 from gmm_em._runtime.arrays import Array
 
-__all__ = ["animate_fit", "plot_convergence", "plot_density", "plot_mixture", "plot_selection"]
+__all__ = [
+    "animate_fit",
+    "plot_convergence",
+    "plot_density",
+    "plot_mixture",
+    "plot_pairs",
+    "plot_selection",
+]
 
 _MOST_POINTS = 5000  # More would only hide each other.
+_NOISE_COLOUR = 0.7, 0.7, 0.7, 1.0
 _MOST_COUNTED = 100_000
-Columns = Sequence[int | str] | int | str | None
+_LEAST_SPAN = 0.01  # Of a history's axis, per row. Smaller changes are not worth a look.
+Chosen = Sequence[int | str] | int | str | None
 
 
 class _View(NamedTuple):
@@ -31,8 +45,9 @@ class _View(NamedTuple):
     whole: Mixture
     positions: list[int]
     names: list[str]
-    rows: Array | None  # All columns.
-    weights: Array | None
+    rows: Array | None  # All the numeric columns.
+    responsibilities: Array | None  # Given all the columns. Any noise comes last.
+    is_used: Array  # Variational Bayes leaves components empty, and those are not drawn.
 
     @property
     def mixture(self) -> Mixture:
@@ -43,7 +58,9 @@ class _View(NamedTuple):
         mixture = self.mixture
         reach = 3.5 * np.sqrt(_matrices(mixture).diagonal(0, 1, 2))
         rows = [] if self.rows is None else [self.rows[:, self.positions]]
-        ends = np.vstack([mixture.means - reach, mixture.means + reach, *rows])
+        ends = np.vstack(
+            [*((mixture.means + side * reach)[self.is_used] for side in (-1, 1)), *rows]
+        )
         return np.array([np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)])
 
     def label(self, ax: Axes) -> Axes:
@@ -55,7 +72,7 @@ def plot_mixture(
     model: Any,
     X: ArrayLike | None = None,
     *,
-    columns: Columns = None,
+    columns: Chosen = None,
     n_std: Sequence[float] | float = (1, 2),
     ax: Axes | None = None,
 ) -> Axes:
@@ -63,7 +80,8 @@ def plot_mixture(
 
     Parameters
     ----------
-    model : fitted estimator or Mixture
+    model : fitted estimator, Pipeline that ends in one, or Mixture
+        With a Pipeline, X is transformed, and drawn as the last step sees it.
     X : array-like of shape (n, d), optional
         Of many rows, a fair sample is drawn.
     columns : one or two positions or names, default: the first two
@@ -76,11 +94,33 @@ def plot_mixture(
     return _draw_mixture(view, n_std, ax or plt.subplots()[1])
 
 
+def plot_pairs(model: Any, X: ArrayLike, *, columns: Chosen = None) -> Array:
+    """Draw every pair of numeric columns as `plot_mixture` does, and each alone on the diagonal.
+
+    ``columns`` are positions or names; by default all. Returns the square grid of axes.
+    """
+    view = _view(model, X, columns, most=None)
+    count = len(view.positions)
+    size = min(2.2 * count + 1, 16)
+    grid = plt.subplots(
+        count, count, sharex="col", squeeze=False, figsize=(size, size), layout="constrained"
+    )[1]
+    for (line, column), ax in np.ndenumerate(grid):
+        pair = list(dict.fromkeys([column, line]))
+        positions, names = ([own[j] for j in pair] for own in (view.positions, view.names))
+        _draw_mixture(view._replace(positions=positions, names=names), 2, ax, point_size=0.4)
+        ax.set_ylabel(view.names[line])
+        if line == column:
+            ax.set_yticks([])
+        ax.label_outer()
+    return grid
+
+
 def plot_density(
     model: Any,
     X: ArrayLike | None = None,
     *,
-    columns: Columns = None,
+    columns: Chosen = None,
     levels: int = 12,
     ax: Axes | None = None,
 ) -> Axes:
@@ -103,15 +143,18 @@ def plot_density(
 
 
 def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw a fitted estimator's log-likelihood per row at each iteration."""
-    check_is_fitted(model)
-    history = getattr(model, "best_estimator_", model).lower_bounds_
-    return _draw_history(history, ax or plt.subplots()[1])
+    """Draw a fitted estimator's ``lower_bounds_``. A fit that began at the top is drawn as flat."""
+    check_is_fitted(model := _last_step(model, None)[0])
+    ax = _draw_history(model.lower_bounds_, ax or plt.subplots()[1])
+    if isinstance(model, VariationalGaussianMixture):
+        ax.set(ylabel="evidence lower bound")
+        _widen(ax, _LEAST_SPAN * model.mean_precision_.sum())
+    return ax
 
 
 def plot_selection(sweep: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a fitted `EMGaussianMixtureIC`'s criterion against K, with a line for each model."""
-    check_is_fitted(sweep)
+    check_is_fitted(sweep := _last_step(sweep, None)[0])
     results, criterion = sweep.results_, criterion or sweep.criterion
     ax, counts, values = ax or plt.subplots()[1], results["n_components"], results[criterion]
     names = list(dict.fromkeys(results["covariance_type"]))
@@ -132,7 +175,7 @@ def animate_fit(
     estimator: Any,
     X: ArrayLike,
     *,
-    columns: Columns = None,
+    columns: Chosen = None,
     n_std: Sequence[float] | float = (1, 2),
     interval: int = 200,
     **fit_params: Any,
@@ -143,6 +186,8 @@ def animate_fit(
     more to watch. ``interval`` is in milliseconds, and ``fit_params`` go to ``iter_fit``.
     """
     model = clone(estimator)
+    while isinstance(model, Pipeline):
+        model, X = model[-1], model[:-1].fit_transform(X) if len(model) > 1 else X
     steps = list(model.iter_fit(X, **fit_params))
     view, history = _view(model, X, columns), [step.log_likelihood for step in steps]
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
@@ -153,7 +198,14 @@ def animate_fit(
     def draw(index: int) -> list[Any]:
         left.clear()
         right.clear()
-        _draw_mixture(view._replace(whole=steps[index].mixture), n_std, left)
+        mixture = steps[index].mixture
+        _draw_mixture(
+            view._replace(
+                whole=mixture, responsibilities=evaluate_points(mixture, view.rows, PROBABILITIES)
+            ),
+            n_std,
+            left,
+        )
         left.set(title=f"iteration {index + 1}", **limits[0])
         _draw_history(history[: index + 1], right).set(**limits[1])
         return []
@@ -161,24 +213,42 @@ def animate_fit(
     return FuncAnimation(figure, draw, len(steps), interval=interval)
 
 
-def _view(model: Any, X: Any, columns: Columns) -> _View:
+def _last_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """The mixture at the end of any Pipeline, and the table that it would get."""
+    while isinstance(model, Pipeline):
+        if X is not None and len(model) > 1:
+            X = model[:-1].transform(X)
+        model = model[-1]
+    return model._best() if isinstance(model, EMGaussianMixtureIC) and X is not None else model, X
+
+
+def _view(model: Any, X: Any, columns: Chosen, most: int | None = 2) -> _View:
+    model, X = _last_step(model, X)
     if not isinstance(model, Mixture):
         check_is_fitted(model)
     whole = model if isinstance(model, Mixture) else model.mixture_
-    d = whole.means.shape[1]
-    source = None if X is None else open_points(X, d, columns_of(whole))
+    d, source, densities = whole.means.shape[1], None, parameters_of(whole).densities
+    if X is not None:
+        expected = columns_of(whole) if model is whole else model._columns()
+        source = open_points(X, d, expected)
+        densities = densities if model is whole else model._densities()
     known = whole.columns or (source and source.columns.names)
     names = list(map(str, known)) if known else [f"column {j}" for j in range(d)]
 
-    chosen = range(min(d, 2)) if columns is None else np.array(columns, object, ndmin=1)
-    if len(chosen) not in (1, 2) or any(isinstance(c, str) and c not in names for c in chosen):
-        raise ValueError(f"columns must be one or two positions, or names among {names}.")
+    chosen = range(min(d, most or d)) if columns is None else np.array(columns, object, ndmin=1)
+    is_unknown = any(isinstance(c, str) and c not in names for c in chosen)
+    if is_unknown or not 1 <= len(chosen) <= (most or d):
+        count = "one or two" if most else "some"
+        raise ValueError(f"columns must be {count} positions, or names among {names}.")
     positions = [names.index(c) if isinstance(c, str) else int(c) for c in chosen]
     whole.marginal(positions)  # Refuses positions that are out of range.
-    rows = weights = None
+    rows = responsibilities = None
+    is_variational = isinstance(model, VariationalGaussianMixture)
+    is_used = model._is_used() if is_variational else np.ones(len(whole.weights), bool)
     if source:
-        rows, weights = source.subsample(_MOST_POINTS if positions[1:] else _MOST_COUNTED)[:2]
-    return _View(whole, positions, [names[j] for j in positions], rows, weights)
+        block = source.subsample(_MOST_POINTS if positions[1:] else _MOST_COUNTED)
+        rows, responsibilities = block.rows, passes.evaluate(densities, PROBABILITIES, block)
+    return _View(whole, positions, [names[j] for j in positions], rows, responsibilities, is_used)
 
 
 def _matrices(mixture: Mixture) -> Array:
@@ -194,22 +264,24 @@ def _colours(count: int) -> Array:
     return plt.get_cmap("tab10" if count <= 10 else "tab20")(np.arange(count))
 
 
-def _draw_mixture(view: _View, n_std: Sequence[float] | float, ax: Axes) -> Axes:
+def _draw_mixture(
+    view: _View, n_std: Sequence[float] | float, ax: Axes, point_size: float = 1
+) -> Axes:
     mixture = view.mixture
     colours = _colours(len(mixture.weights))
     components = list(zip(mixture.weights, mixture.means, _matrices(mixture), colours, strict=True))
+    components = list(compress(components, view.is_used))
     if len(view.positions) == 1:
         x = _draw_histogram(view, ax)
         for weight, mean, variance, colour in components:
             ax.plot(x, weight * Mixture([1], mean, variance).pdf(x), color=colour)
         return view.label(ax)
 
-    if view.rows is not None:
-        responsibilities = e_step(view.rows, view.whole)
+    if view.rows is not None and (responsibilities := view.responsibilities) is not None:
         size = np.clip(8000 / len(responsibilities), 4, 24) * responsibilities.max(axis=1) ** 3
-        colour = colours[responsibilities.argmax(axis=1)]
+        colour = np.vstack([colours, _NOISE_COLOUR])[responsibilities.argmax(axis=1)]
         x, y = view.rows[:, view.positions].T
-        ax.scatter(x, y, s=size, c=colour, alpha=0.8, linewidths=0)
+        ax.scatter(x, y, s=point_size * size, c=colour, alpha=0.8, linewidths=0)
     for _, mean, covariance, colour in components:
         variances, axes = np.linalg.eigh(covariance)
         angle = float(np.degrees(np.arctan2(axes[1, 1], axes[0, 1])))
@@ -217,7 +289,7 @@ def _draw_mixture(view: _View, n_std: Sequence[float] | float, ax: Axes) -> Axes
             height, width = 2 * radius * np.sqrt(np.maximum(variances, 0))
             style = {"facecolor": (*colour[:3], 0.12), "edgecolor": colour[:3] * 0.55, "zorder": 2}
             ax.add_patch(Ellipse(tuple(mean), width, height, angle=angle, **style))
-    ax.scatter(*mixture.means.T, marker="+", color="black", zorder=3)
+    ax.scatter(*mixture.means[view.is_used].T, marker="+", color="black", zorder=3)
     ax.autoscale_view()
     return view.label(ax)
 
@@ -233,7 +305,7 @@ def _draw_histogram(view: _View, ax: Axes) -> Array:
     # Points near each component too, or a narrow one would fall between them.
     near = mixture.means + np.sqrt(_matrices(mixture)[:, 0]) * np.linspace(-3.5, 3.5, 71)
     low, high = view.limits()[:, 0]
-    x = np.union1d(np.linspace(low, high, 400), near)
+    x = np.union1d(np.linspace(low, high, 400), near[view.is_used])
     ax.plot(x, mixture.pdf(x), color="black", linewidth=2.5)
     return x
 
@@ -241,5 +313,13 @@ def _draw_histogram(view: _View, ax: Axes) -> Array:
 def _draw_history(history: Sequence[float], ax: Axes) -> Axes:
     ax.plot(range(1, len(history) + 1), history, marker=".")
     ax.set(xlabel="iteration", ylabel="log-likelihood per row")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.ticklabel_format(axis="y", useOffset=False)
+    return _widen(ax, _LEAST_SPAN)
+
+
+def _widen(ax: Axes, span: float) -> Axes:
+    low, high = ax.get_ylim()
+    if high - low < span:
+        ax.set_ylim((low + high - span) / 2, (low + high + span) / 2)
     return ax

@@ -16,6 +16,7 @@ LAYERS = [
     "_models",
     "_engine",
     "_starts",
+    "_inference",
     "_estimators",
 ]
 

@@ -3,11 +3,15 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import MODELS, assert_close, blobs, from_fixed_start, random_mixture, with_gaps
+from test_categories import mixed
 
-from gmm_em import EMGaussianMixture, EMGaussianMixtureIC, plot
+from gmm_em import EMGaussianMixture, EMGaussianMixtureIC, VariationalGaussianMixture, plot
 
 
 @pytest.fixture(autouse=True)
@@ -92,3 +96,37 @@ def test_errors(X):
     ]:
         with pytest.raises(ValueError, match=message):
             plot.plot_mixture(random_mixture(2, 3), **options)
+
+
+def test_pairs_show_every_numeric_column_by_name():
+    table = mixed()[0]
+    model = EMGaussianMixture(3, noise=True, random_state=0).fit(table)
+    grid = plot.plot_pairs(model, pa.Table.from_pandas(table))
+    assert (
+        [ax.get_xlabel() for ax in grid[-1]] == [ax.get_ylabel() for ax in grid[:, 0]] == [*"xyz"]
+    )
+    assert_close(grid[2, 0].collections[0].get_offsets(), table[["x", "z"]])
+    assert plot.plot_pairs(model, table, columns=["z", 0]).shape == (2, 2)
+
+
+def test_every_plot_takes_a_pipeline(X):
+    pipeline = make_pipeline(StandardScaler(), EMGaussianMixtureIC(range(1, 5))).fit(X)
+    scaled = pipeline[0].transform(X)[:, :2]
+    assert_close(plot.plot_mixture(pipeline, X).collections[0].get_offsets(), scaled)
+    assert_close(plot.plot_density(pipeline, X).collections[-1].get_offsets(), scaled)
+    assert plot.plot_pairs(pipeline, X).shape == (3, 3)
+    assert len(plot.plot_selection(pipeline).lines) == 14
+    assert_close(plot.plot_convergence(pipeline).lines[0].get_ydata(), pipeline[1].lower_bounds_)
+    animation = plot.animate_fit(make_pipeline(StandardScaler(), from_fixed_start("full")), X)
+    assert animation.to_jshtml().count("data:image/png") == 5
+
+
+def test_a_fit_that_began_at_the_top_looks_flat(X):
+    ax = plot.plot_convergence(EMGaussianMixture(3, random_state=0).fit(X))
+    assert np.ptp(ax.get_ylim()) > 0.009
+
+
+def test_empty_variational_components_are_not_drawn(X):
+    model = VariationalGaussianMixture(8, random_state=0).fit(X)
+    assert len(plot.plot_mixture(model, X, n_std=1).patches) == 3
+    assert plot.plot_convergence(model).get_ylabel() == "evidence lower bound"

@@ -173,3 +173,19 @@ class Unlabelled(Source):
 
 def _without_labels(function: Callable[[Block], Value], block: Block) -> Value:
     return function(block._replace(labels=None))
+
+
+class Reweighted(Source):
+    """Another source's rows with other weights, on the host, of about the same sum."""
+
+    def __init__(self, source: Source, weights: Array) -> None:
+        self.source, self.weights = source, weights
+        self.n_features, self.dtype, self.totals = source.n_features, source.dtype, source.totals
+
+    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+        return self.source.reduce(partial(_with_weights, function, self.weights), cost)
+
+
+def _with_weights(function: Callable[[Block], Value], weights: Array, block: Block) -> Value:
+    own = weights[block.start : block.start + block.rows.shape[0]]
+    return function(block._replace(weights=to_device(own, block.rows)))

@@ -29,7 +29,7 @@ class Stopping(NamedTuple):
     tol: float | None  # None for "auto"
     max_iter: int
     accelerate: bool
-    is_rough: bool = False
+    margin: float | None = None  # For "auto", if less precision than usual will do.
 
     def rule(self, source: Source, model: Model, is_warm: bool) -> Rule:
         tol = AUTO_TOL[self.stop_on] if self.tol is None else self.tol
@@ -41,7 +41,7 @@ class Stopping(NamedTuple):
             return partial(_small_change, tol)
         if model.coverage is not None:  # Per row that observes the scarcest column.
             tol *= model.coverage.min()
-        return NearOptimum(ROUGH_MARGIN if self.is_rough else tol, is_warm)
+        return NearOptimum(self.margin or tol, is_warm)
 
 
 @dataclass

@@ -15,13 +15,13 @@ class InvalidParameterError(ValueError, TypeError):
 class Arguments:
     """Reads an estimator's parameters, and says what is wrong with them."""
 
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
+    def __init__(self, estimator: Any, owner: str = "") -> None:
+        self.estimator, self.owner = estimator, owner or type(estimator).__name__
 
     def require(self, name: str, is_valid: bool, expected: str) -> None:
         if not is_valid:
             raise InvalidParameterError(
-                f"The {name!r} parameter of {type(self.estimator).__name__} must be {expected}. "
+                f"The {name!r} parameter of {self.owner} must be {expected}. "
                 f"Got {getattr(self.estimator, name)!r} instead."
             )
 

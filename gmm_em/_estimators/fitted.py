@@ -24,6 +24,7 @@ from gmm_em._distribution.mixture import Mixture, mixture_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
 from gmm_em._distribution.sampling import seed_from
+from gmm_em._inference.summary import Summary, summarise
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model
@@ -82,6 +83,27 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """BIC plus a charge for overlap, -2 sum log max r. Lower is better; weights are counts."""
         return self._criteria(*self._open(X, sample_weight), with_icl=True)["icl"]
+
+    @default_errstate
+    def summary(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Summary:
+        """A report on the model and its view of rows (n, d), with what a reader should doubt."""
+        source, densities = self._open(X, sample_weight)
+        parameters, kind = (
+            self._parameters(),
+            getattr(self, "_fitted_as", [self.covariance_type])[0],
+        )
+        name = f"{type(self).__name__}: {len(parameters.weights)} components"
+        name += f", {kind} covariances" if source.n_features else ""
+        has_converged = getattr(self, "converged_", True)
+        return summarise(
+            source,
+            densities,
+            parameters,
+            self._columns(),
+            name,
+            self._n_parameters(),
+            has_converged,
+        )
 
     @default_errstate
     def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
@@ -323,6 +345,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         if dtype == np.float32 and not all(np.isfinite(stack).all() for stack in stacks):
             raise ValueError("The variances of X are beyond float32's range. Pass float64 data.")
         self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
+        weights = model.expected_weights(parameters) if model else weights
         self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
         levels = model and model.levels
         self.category_probabilities_ = (

@@ -169,6 +169,7 @@ class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
     aic = _delegated(EMGaussianMixture.aic)
     bic = _delegated(EMGaussianMixture.bic)
     icl = _delegated(EMGaussianMixture.icl)
+    summary = _delegated(EMGaussianMixture.summary)
     impute = _delegated(EMGaussianMixture.impute)
     sample = _delegated(EMGaussianMixture.sample)
     save = _delegated(EMGaussianMixture.save)

@@ -19,6 +19,7 @@ from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
+from gmm_em._engine.stopping import ROUGH_MARGIN
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.degeneracy import has_collapsed
 from gmm_em._models.gaussian import GaussianModel
@@ -154,7 +155,12 @@ def _fitted(data: TrainingData, candidate: Candidate, effort: Effort) -> Candida
     try:
         model = replace(plan.model(data), is_cautious=effort.is_rough)
         start = choose_start(plan.request(data, model), plan.init, effort=effort)
-        result = fit(data, start, plan.stopping._replace(is_rough=effort.is_rough), Reporter())
+        result = fit(
+            data,
+            start,
+            plan.stopping._replace(margin=ROUGH_MARGIN if effort.is_rough else None),
+            Reporter(),
+        )
     except FitError as error:
         return replace(outcome, skipped=f"Collapsed. {error}")
     if (

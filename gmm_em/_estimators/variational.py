@@ -130,7 +130,6 @@ class VariationalGaussianMixture(BaseMixture):
         super()._write(parameters, dtype, model)
         prior, posterior = model.hyperparameters, model.posterior(parameters)
         concentration = np.array(posterior.concentration, dtype)
-        self.weights_ = posterior.expected_weights().astype(dtype)
         self.weight_concentration_ = tuple(concentration) if prior.is_process else concentration
         self.mean_precision_ = posterior.mean_precision.astype(dtype)
         self.degrees_of_freedom_ = np.array(posterior.degrees_of_freedom, dtype)[()]
@@ -154,10 +153,13 @@ class VariationalGaussianMixture(BaseMixture):
     def _counts(self) -> Array:
         return np.maximum(self._posterior().mean_precision - self.mean_precision_prior_, 0)
 
+    def _is_used(self) -> Array:
+        return self._counts() > _FEWEST_ROWS
+
     def _carried_on(self, plan: Plan, weight: float) -> Parameters:
         return self._parameters(self._counts() / weight)
 
     def _count_parameters(self, model: Model | None = None) -> int:
-        n_used = max(int(np.sum(self._counts() > _FEWEST_ROWS)), 1)
+        n_used = max(int(self._is_used().sum()), 1)
         plain = GaussianModel(covariance_model(self._geometry("covariances_").name), Ridge(0))
         return plain.count_parameters(n_used, np.shape(self.means_)[1])

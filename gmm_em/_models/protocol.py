@@ -57,6 +57,10 @@ class Model(ABC):
     ) -> Parameters:
         """Parameters that the model allows, close to these and with the levels of ``near``."""
 
+    def expected_weights(self, parameters: Parameters) -> Array:
+        """The weights that a user is shown."""
+        return parameters.weights
+
     @abstractmethod
     def count_parameters(self, n_components: int, d: int) -> int:
         """How many free numbers a fit has."""

@@ -98,6 +98,9 @@ class VariationalModel(GaussianModel):
         counts = parameters.weights * (self.weight * self.evidence)
         return self.hyperparameters.posterior(counts, self.geometry)
 
+    def expected_weights(self, parameters: Parameters) -> Array:
+        return self.posterior(parameters).expected_weights()
+
     def prepare(self, parameters: Parameters) -> Densities:
         posterior, densities = self.posterior(parameters), parameters.densities
         peaks = densities.offsets - np.log(parameters.weights)

@@ -108,7 +108,7 @@ class Search:
             except FitError as failure:
                 error = failure
         others = [*effort.other_fits, *self._simpler_fit(effort)]
-        starts = [parameters.converted(geometry) for parameters in others] + starts
+        starts = [self._grown(parameters.converted(geometry)) for parameters in others] + starts
         if not starts:
             raise error
         trials = [self._trial(start) for start in starts]
@@ -121,6 +121,16 @@ class Search:
             self.bar = plain.objective - ROUGH_MARGIN
             ranking.sort(key=lambda trial: trial.objective < self.bar)
         return ranking
+
+    def _grown(self, start: Parameters) -> Parameters:
+        """With components split, if it has too few."""
+        if not (lack := self.n_components - len(start.weights)):
+            return start
+        points = self.subsample.with_levels(view_from_within(self.subsample, start))
+        grown = moves.split(self._trial(start), lack, points, self.rng, most=lack)
+        if len(grown.weights) < self.n_components:
+            raise FitError("There are too few distinct rows for another component.")
+        return grown
 
     def _simpler_fit(self, effort: Effort) -> list[Parameters]:
         """One covariance for all is easier to search, and what it finds a richer model should."""

@@ -1,0 +1,144 @@
+"""The nonparametric bootstrap. A resample is the same rows with other weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from gmm_em._backends.records import FitError
+from gmm_em._data.blocks import Block, by_column
+from gmm_em._data.sources import Reweighted, Source
+from gmm_em._data.training import TrainingData
+from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.run import Run
+from gmm_em._engine.stopping import NearOptimum
+from gmm_em._inference.resampling import Resampling
+from gmm_em._models.protocol import Model
+from gmm_em._runtime.arrays import Array, to_host
+from gmm_em._runtime.memory import require_memory
+
+_NEAR = 1e-3  # In total log-likelihood. A refit is then within a twentieth of a standard error.
+
+
+class Estimates(NamedTuple):
+    """One figure for each parameter, in the shapes of the model's attributes."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+    category_probabilities: list[Array]
+
+
+@dataclass(frozen=True)
+class BootstrapResult:
+    """What `bootstrap` found.
+
+    Attributes
+    ----------
+    standard_error : Estimates
+        With ``weights``, ``means``, ``covariances`` and ``category_probabilities``.
+    n_resamples : int
+    n_failed : int
+        The refits that collapsed, lost a component or did not converge. They are left out.
+    """
+
+    standard_error: Estimates
+    n_resamples: int
+    n_failed: int
+    _estimate: Estimates = field(repr=False)
+    _refits: Estimates = field(repr=False)
+
+    def confidence_interval(self, level: float = 0.95) -> tuple[Estimates, Estimates]:
+        """The low and the high ends, each like ``standard_error``.
+
+        They are bias-corrected percentile intervals (Efron 1981).
+        """
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise ValueError(f"level must lie between 0 and 1, got {level!r}.")
+        reach = ndtri((1 + level) / 2)
+        low, high = (
+            _for_each(partial(_corrected_quantile, side * reach), self._refits, self._estimate)
+            for side in (-1, 1)
+        )
+        return low, high
+
+
+def run_bootstrap(
+    data: TrainingData, model: Model, fitted: Parameters, max_iter: int, resampling: Resampling
+) -> BootstrapResult:
+    estimate = _estimates(model, fitted)
+    size = 8 * resampling.n_resamples * (fitted.means.size + fitted.covariances.size)
+    require_memory(2 * size, "Keeping every refit", "Lower n_resamples.")
+    weights = np.concatenate(data.source.reduce(_weights_of, cost=0))
+    refit = partial(_refit, data.source, weights, model, fitted, max_iter)
+    refits = [found for found in resampling.run(refit) if found]
+    n_failed = resampling.n_resamples - len(refits)
+    if len(refits) < 2:
+        raise ValueError(f"{n_failed} refits failed, leaving too few. Was the model fitted to X?")
+    stacked = _for_each(lambda *values: np.stack(values), *refits)
+    errors = _for_each(partial(np.std, axis=0, ddof=1), stacked)
+    return BootstrapResult(errors, resampling.n_resamples, n_failed, estimate, stacked)
+
+
+def _refit(
+    source: Source,
+    weights: Array,
+    model: Model,
+    fitted: Parameters,
+    max_iter: int,
+    rng: np.random.Generator,
+) -> Estimates | None:
+    """It starts from the fit, so that components do not swap."""
+    totals, n = source.totals, len(weights)
+    if (
+        totals.weight == totals.n_rows == n
+        and totals.has_whole_weights
+        and totals.least_weight == 1
+    ):
+        drawn = np.bincount(rng.integers(n, size=n), minlength=n).astype(np.float64)
+    elif totals.has_whole_weights:  # Counts: each stands for so many rows.
+        drawn = rng.multinomial(int(totals.weight), weights / totals.weight).astype(np.float64)
+    else:
+        drawn = weights * rng.multinomial(totals.n_rows, (weights > 0) / totals.n_rows)
+    run = Run(Reweighted(source, drawn), model, fitted, accelerate=True)
+    try:
+        step = run.finish(NearOptimum(_NEAR * totals.row_weight / totals.weight), max_iter)
+    except FitError:
+        return None
+    was_used = fitted.weights * totals.weight > totals.row_weight
+    is_lost = was_used & (step.statistics.counts < totals.row_weight / 2)
+    return _estimates(model, step.after) if run.has_converged and not is_lost.any() else None
+
+
+def _estimates(model: Model, parameters: Parameters) -> Estimates:
+    covariances = parameters.geometry.to_public(parameters.covariances, *parameters.means.shape)
+    levels = by_column(parameters.levels, model.levels.n_levels) if model.levels else []
+    return Estimates(model.expected_weights(parameters), parameters.means, covariances, levels)
+
+
+def _weights_of(block: Block) -> list[Array]:
+    return [np.ones(block.rows.shape[0]) if block.weights is None else to_host(block.weights)]
+
+
+def _corrected_quantile(deviations: float, refits: Array, estimate: Array) -> Array:
+    n = len(refits)
+    below = ((refits < estimate).sum(axis=0) + (refits <= estimate).sum(axis=0) + 1) / (2 * n + 2)
+    places = np.clip(ndtr(2 * ndtri(below) + deviations) * (n + 1) - 1, 0, n - 1)
+    ordered = np.sort(refits, axis=0)
+    low, high = (
+        np.take_along_axis(ordered, end(places[None]).astype(int), 0)[0]
+        for end in (np.floor, np.ceil)
+    )
+    return low + (high - low) * (places % 1)
+
+
+def _for_each(function: Callable[..., Array], *estimates: Estimates) -> Estimates:
+    """The function of each kind of parameter, across all the arguments."""
+    weights, means, covariances, levels = zip(*estimates, strict=True)
+    return Estimates(
+        function(*weights), function(*means), function(*covariances), list(map(function, *levels))
+    )
