@@ -1,0 +1,132 @@
+"""Whole default fits beside GaussianMixture's default, with each one's held-out likelihood.
+
+    python benchmarks/whole_fits.py [large] [many] [narrow] [small] [wide] [grid] [--seed N]
+
+The peer is timed on one thread and on all, and its quicker time counts. Simulated shapes are drawn
+afresh from the seed. "held-out" is our log-likelihood per held-out row less the peer's.
+"""
+
+import argparse
+import warnings
+from itertools import cycle, islice
+
+import numpy as np
+from common import TYPES, best_time, geometric_mean, print_header, print_machine, print_row
+from datasets import real, simulated
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+from gmm_em import EMGaussianMixture
+
+HELD_OUT = 0.2
+SMALL_TABLES = {
+    "faithful": 2, "iris": 3, "wine": 3, "crabs": 4, "penguins": 3, "quakes": 5, "olive": 9,
+    "breast_cancer": 2, "Boston": 4, "xclara": 3, "digits": 10,
+}  # fmt: skip
+
+
+def drawn(rng, count, rows, columns, components):
+    """Log-uniform shapes of each covariance type in turn, with overlapping or separate groups."""
+    for kind in islice(cycle(TYPES), count):
+        ends = np.log([rows, columns, components]).T
+        n, d, k = np.rint(np.exp(rng.uniform(*ends))).astype(int)
+        separation, seed = rng.choice([3, 6, 12]), rng.integers(2**16)
+        yield (
+            f"simulated, {separation} apart",
+            kind,
+            simulated(int(n * 1.25), d, k, separation, seed),
+            k,
+        )
+
+
+def jittered(name, rng):
+    """Whole-number pixels would let a density gain without limit from their ties."""
+    X = real(name)
+    return X + rng.uniform(-0.5, 0.5, X.shape)
+
+
+def large(rng):
+    yield "pixels", "full", jittered("pixels", rng), 8
+    yield "patches", "diag", jittered("patches", rng), 32
+    yield "patches", "full", jittered("patches", rng), 8
+    yield "diamonds", "full", real("diamonds"), 6
+    yield from drawn(rng, 12, (5e4, 1e6), (2, 32), (3, 24))
+
+
+def many(rng):
+    for k in 256, 1000:
+        yield "colour patches", "diag", jittered("colour patches", rng), k
+    yield "pixels", "full", jittered("pixels", rng)[::3], 200
+    yield "simulated, 300 apart", "full", simulated(125_000, 2, 300, 300, rng.integers(2**16)), 300
+
+
+def narrow(rng):
+    yield "lognormal", "full", rng.lognormal(0, 0.7, (1_250_000, 1)), 10
+    yield from drawn(rng, 5, (1e6, 3e6), (1, 3), (2, 12))
+
+
+def small(rng):
+    yield from ((name, "full", real(name), k) for name, k in SMALL_TABLES.items())
+    yield from drawn(rng, 16, (100, 5000), (1, 16), (2, 10))
+
+
+def wide(rng):
+    for n, d, k in (800, 200, 6), (300, 384, 5), (80, 768, 4), (200, 1536, 3):
+        yield (
+            "simulated, 12 apart",
+            "full",
+            simulated(int(n * 1.25), d, k, 12, rng.integers(2**16)),
+            k,
+        )
+
+
+def peer_time(fit, X):
+    times = []
+    for limit in None, 1:
+        with threadpool_limits(limit):
+            times.append(best_time(fit, X, budget=0.3, least=1))
+    return min(times)
+
+
+def compare(part, problems, rng):
+    print_header(part, "shape", "s", "passes", "x sooner", "held-out")
+    ratios, gains = [], []
+    for name, kind, X, k in problems:
+        held_out, X = np.split(rng.permutation(X), [int(HELD_OUT * len(X))])
+        ours, peer = (
+            m(k, covariance_type=kind, random_state=0) for m in (EMGaussianMixture, GaussianMixture)
+        )
+        seconds = best_time(ours.fit, X, budget=0.3)
+        ratios.append(peer_time(peer.fit, X) / seconds)
+        gains.append(ours.score(held_out) - peer.score(held_out))
+        shape = f"{kind} {len(X):,} x {X.shape[1]}, K={k}"
+        print_row(name, shape, seconds, ours.n_iter_, ratios[-1], f"{gains[-1]:+.4f}")
+    print(f"\nGeometric mean {geometric_mean(ratios):.2f}, worst {min(ratios):.2f}.", end=" ")
+    print(f"Held-out more than 1e-3 lower: {np.sum(np.less(gains, -1e-3))} of {len(gains)}.")
+
+
+def grid(rng):
+    print_header("GridSearchCV, K = 1 to 10", "n_jobs", "s", "x sooner")
+    X = simulated(50_000, 8, 5, 5, rng.integers(2**16))
+    for n_jobs in 1, 2:
+        searches = (
+            GridSearchCV(make(random_state=0), {"n_components": range(1, 11)}, n_jobs=n_jobs)
+            for make in (EMGaussianMixture, GaussianMixture)
+        )
+        ours, theirs = (best_time(search.fit, X, budget=0) for search in searches)
+        print_row("50,000 x 8", n_jobs, ours, theirs / ours)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (large, many, narrow, small, wide, grid)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=parts)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print_machine()
+    for name in arguments.parts:
+        rng = np.random.default_rng(arguments.seed)
+        if problems := parts[name](rng):
+            compare(name, problems, rng)
