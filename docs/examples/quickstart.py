@@ -1,29 +1,40 @@
-"""Fit real data with both libraries, and compare their likelihood and time."""
+"""Fit real data with both libraries, and compare their answers, their time and their groups."""
 
 from time import perf_counter
 
-from sklearn.datasets import load_iris, load_sample_image
+import numpy as np
+from sklearn.datasets import load_breast_cancer, load_iris, load_sample_image, load_wine
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from gmm_em import EMGaussianMixture
 
-iris = load_iris().data
-pixels = load_sample_image("china.jpg").reshape(-1, 3)
+pixels = load_sample_image("china.jpg").reshape(-1, 3)[::4].astype(float)
 
 print("Warming up; the first fit ever also compiles the kernels.")
 for make in GaussianMixture, EMGaussianMixture:
-    make(3).fit(iris)
+    make(8).fit(pixels[::10])
 
-for name, X, n_components in ("iris", iris, 3), ("a photograph's pixels", pixels, 8):
-    print(f"\n{name}: {len(X):,} rows, {n_components} components")
-    print(f"{'':36}log-likelihood   seconds")
-    theirs = GaussianMixture(n_components, random_state=0)
-    for label, model in {
-        "GaussianMixture": theirs,
-        "EMGaussianMixture, same settings": EMGaussianMixture(**theirs.get_params()),
-        "EMGaussianMixture, its defaults": EMGaussianMixture(n_components, random_state=0),
-    }.items():
-        start = perf_counter()
-        model.fit(X)
-        seconds = perf_counter() - start
-        print(f"  {label:34}{model.score(X.astype(float)):14.6f}{seconds:10.3f}")
+print(f"\nWith the same settings: {len(pixels):,} pixels of a photograph, 8 components")
+print(f"{'':20}{'log-likelihood':>16}{'iterations':>12}{'seconds':>10}")
+theirs = GaussianMixture(8, random_state=0)
+ours = EMGaussianMixture(**theirs.get_params())
+for model in theirs, ours:
+    start = perf_counter()
+    model.fit(pixels)
+    seconds = perf_counter() - start
+    print(
+        f"  {type(model).__name__:18}{model.score(pixels):16.8f}{model.n_iter_:12}{seconds:10.2f}"
+    )
+
+print("\nWith each one's defaults: how well the known groups are found without their labels")
+print("(adjusted Rand index, 1 for perfect and 0 for chance; the mean of 10 seeds)")
+print(f"{'':20}{'GaussianMixture':>16}{'EMGaussianMixture':>22}")
+agreement = {}
+for name, load in ("iris", load_iris), ("wine", load_wine), ("breast cancer", load_breast_cancer):
+    X, groups = load(return_X_y=True)
+    agreement[name] = []
+    for make in GaussianMixture, EMGaussianMixture:
+        found = [make(groups.max() + 1, random_state=seed).fit_predict(X) for seed in range(10)]
+        agreement[name].append(np.mean([adjusted_rand_score(groups, own) for own in found]))
+    print(f"  {name:18}{agreement[name][0]:16.2f}{agreement[name][1]:22.2f}")

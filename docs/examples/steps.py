@@ -7,7 +7,10 @@ from gmm_em import EMGaussianMixture
 from gmm_em.plot import plot_convergence, plot_mixture
 
 X = make_blobs(400, centers=4, cluster_std=0.6, random_state=0)[0][:, ::-1]
-model = EMGaussianMixture(4, init_params="random_parameters", tol=1e-4, random_state=2)
+# A number for reg_covar gives plain EM: one run, with none of the default safeguards.
+model = EMGaussianMixture(
+    4, init_params="random_parameters", tol=1e-4, reg_covar=1e-6, random_state=2
+)
 steps = list(model.iter_fit(X))
 
 figure, axes = plt.subplots(2, 3, figsize=(11, 6.4), layout="constrained")
