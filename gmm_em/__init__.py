@@ -7,12 +7,20 @@ from gmm_em._estimators.steps import e_step, lower_bound, m_step
 from gmm_em._estimators.uncertainty import bootstrap, likelihood_ratio_test
 from gmm_em._estimators.variational import VariationalGaussianMixture
 from gmm_em._models.prior import Prior
+from gmm_em._tasks.classifier import MixtureClassifier
+from gmm_em._tasks.imputer import MixtureImputer
+from gmm_em._tasks.outliers import MixtureOutlierDetector
+from gmm_em._tasks.regressor import MixtureRegressor
 
 __version__ = "0.2.0"
 __all__ = [
     "EMGaussianMixture",
     "EMGaussianMixtureIC",
     "Mixture",
+    "MixtureClassifier",
+    "MixtureImputer",
+    "MixtureOutlierDetector",
+    "MixtureRegressor",
     "Prior",
     "VariationalGaussianMixture",
     "bootstrap",

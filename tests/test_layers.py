@@ -18,6 +18,7 @@ LAYERS = [
     "_starts",
     "_inference",
     "_estimators",
+    "_tasks",
 ]
 
 

@@ -100,3 +100,9 @@ def test_it_is_immutable(mixture):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(random_mixture(2, 4))
+
+
+@pytest.mark.parametrize("apart", [1, 10, 1e3, 1e9])
+def test_quantiles_across_an_empty_stretch(apart):
+    mixture, q = Mixture([0.5, 0.5], [0, apart], [1, 9]), [1e-200, 0.01, 0.25, 0.49, 0.51, 0.75]
+    np.testing.assert_allclose(mixture.cdf(mixture.ppf(q)), q, 1e-7)

@@ -1,4 +1,4 @@
-"""Both estimators as scikit-learn's tools see them."""
+"""The estimators as scikit-learn's tools see them."""
 
 import pickle
 from io import BytesIO
@@ -17,7 +17,17 @@ from sklearn.utils.estimator_checks import (
 )
 from support import MODELS, assert_recovers, assert_same_model, blobs, from_fixed_start
 
-from gmm_em import EMGaussianMixture, EMGaussianMixtureIC, VariationalGaussianMixture
+from gmm_em import (
+    EMGaussianMixture,
+    EMGaussianMixtureIC,
+    MixtureClassifier,
+    MixtureImputer,
+    MixtureOutlierDetector,
+    MixtureRegressor,
+    VariationalGaussianMixture,
+)
+
+TASKS = MixtureClassifier, MixtureImputer, MixtureOutlierDetector, MixtureRegressor
 
 
 @parametrize_with_checks(
@@ -26,6 +36,8 @@ from gmm_em import EMGaussianMixture, EMGaussianMixtureIC, VariationalGaussianMi
         EMGaussianMixtureIC((1, 2)),
         VariationalGaussianMixture(),
         VariationalGaussianMixture(2, covariance_type="diag"),
+        *(task() for task in TASKS),
+        *(task(EMGaussianMixture(covariance_type="tied")) for task in TASKS),
     ],
 )
 def test_estimator_checks(estimator, check):

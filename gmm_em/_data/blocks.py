@@ -16,6 +16,7 @@ class Block(NamedTuple):
     start: int = 0  # the first row's position in the source
     codes: Array | None = None  # (n, categorical columns) int32: each cell's level, or -1
     n_levels: tuple[int, ...] = ()
+    classes: Array | None = None  # Each component's label, if that is not its own number.
 
     @property
     def width(self) -> int:
@@ -31,7 +32,7 @@ class Block(NamedTuple):
             None if self.labels is None else self.labels[which],
             self.start + (which.start if is_slice else 0),
             None if self.codes is None else self.codes[which],
-            self.n_levels,
+            *self[5:],
         )
 
     def chunks(self, height: int) -> Iterator["Block"]:
@@ -60,7 +61,7 @@ def joined(blocks: list[Block]) -> Block:
     if blocks[0].labels is not None:
         labels = np.concatenate([block.labels for block in blocks])
     codes = None if blocks[0].codes is None else np.concatenate([block.codes for block in blocks])
-    return Block(np.ascontiguousarray(rows), weights, labels, 0, codes, blocks[0].n_levels)
+    return Block(np.ascontiguousarray(rows), weights, labels, 0, codes, *blocks[0][5:])
 
 
 @cache

@@ -24,7 +24,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, block: Block, with_sizes: bool) -> Self:
-        n_rows, (rows, weights, labels, _, codes, _) = block.rows.shape[0], block.counted()
+        n_rows, (rows, weights, labels, _, codes, _) = block.rows.shape[0], block.counted()[:6]
         xp, rows = namespace(rows), as_float64(rows if codes is None else np.hstack([rows, codes]))
         mixing = to_device(np.sqrt(np.arange(2.0, rows.shape[1] + 2)), rows)
         with np.errstate(all="ignore"):

@@ -111,3 +111,35 @@ class TableSource(ArraySource):
         if not self.is_on_host:  # Which allows no gaps.
             return namespace(completed).asarray(self.block.rows, copy=True)
         return with_gaps_filled(self.original, self.table, completed)
+
+
+class DerivedSource(ArraySource):
+    """Some of a table's rows, or its rows with other weights, labels or columns."""
+
+    is_derived = True
+
+    def __init__(self, block: Block, columns: Columns, header: Any) -> None:
+        super().__init__(block)
+        self.columns, self.header = columns, header
+
+    def with_block(self, block: Block) -> "DerivedSource":
+        return DerivedSource(block, self.columns, self.header)
+
+    def changed(self, **parts: Any) -> "DerivedSource":
+        return self.with_block(self.block._replace(**parts))
+
+    def take(self, which: Array) -> "DerivedSource":
+        return self.with_block(self.block.take(which))
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self.block.rows)) if self.block.weights is None else self.block.weights
+
+    @property
+    def labels(self) -> Array:
+        return self.block.labels
+
+    @property
+    def n_counted(self) -> float:
+        """The number of rows, with whole weights taken as counts."""
+        return self.totals.weight / self.totals.row_weight

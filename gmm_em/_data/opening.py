@@ -19,6 +19,8 @@ def open_source(
     expected: Columns = UNKNOWN,
 ) -> Source:
     """A source for any table. Times are converted to the ``expected`` units."""
+    if isinstance(table, Source):
+        return table
     if is_dask(table):
         from gmm_em._data.partitions import DaskSource
 

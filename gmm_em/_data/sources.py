@@ -72,6 +72,7 @@ class Source(ABC):
     columns: Columns = UNKNOWN
     header: Any = None  # Something from which scikit-learn can read the columns' names.
     host_block: Block | None = None  # All the rows, if they are one array in host memory.
+    is_derived = False  # From a table whose columns have been checked already.
 
     @abstractmethod
     def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:

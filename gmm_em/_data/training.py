@@ -27,7 +27,7 @@ class TrainingData:
         self._remembered: dict[Any, Any] = {}
         if self.totals.n_rows == 0:
             raise ValueError(NO_WEIGHT)
-        if source.columns.categories:
+        if source.columns.categories and not source.is_derived:
             source.columns.categories.check_levels(self.totals.n_rows)
         if not source.reduce(_starts_complete, cost=0) and not self.summary.counts.all():
             empty = [

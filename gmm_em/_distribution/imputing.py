@@ -16,22 +16,23 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 
 
-def impute(source: Source, densities: Densities) -> Any:
+def impute(source: Source, densities: Densities, limits: Array = None) -> Any:
     """The source's own kind of table, with conditional means and the likeliest levels."""
     densities = densities._replace(background=None)  # Which knows nothing of a missing cell.
-    return source.with_gaps_filled(partial(_likeliest, densities), densities.cost)
+    return source.with_gaps_filled(partial(_likeliest, densities, limits=limits), densities.cost)
 
 
 def impute_at_random(source: Source, parameters: Parameters, seed: list[int]) -> Any:
     """The same, with one draw from each row's conditional distribution."""
     roots = parameters.geometry.roots(parameters.covariances)
-    complete = partial(_drawn, parameters, roots, seed)
+    complete = partial(drawn, parameters, roots, seed)
     with serial_blas(parameters.means.shape[1]):
         return source.with_gaps_filled(complete, 3 * parameters.densities.cost)
 
 
-def _likeliest(densities: Densities, block: Block) -> Array:
+def _likeliest(densities: Densities, block: Block, limits: Array = None) -> Array:
     rows = passes.evaluator(densities, COMPLETED, 0)(block)
+    rows = rows if limits is None else rows.clip(*limits, out=rows)
     if block.codes is None:
         return rows
     assert densities.level_logs is not None
@@ -44,7 +45,7 @@ def _likeliest(densities: Densities, block: Block) -> Array:
     return np.hstack([rows, codes])
 
 
-def _drawn(parameters: Parameters, roots: Array, seed: list[int], block: Block) -> Array:
+def drawn(parameters: Parameters, roots: Array, seed: list[int], block: Block) -> Array:
     """Draw a whole row from a component, and correct it by how it misses the observed cells."""
     densities = parameters.densities
     if not isinstance(block.rows, np.ndarray):  # Which allows no gaps.

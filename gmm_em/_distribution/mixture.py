@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from gmm_em._backends.records import DISTANCES, PROBABILITIES, SCORES
 from gmm_em._data.columns import Columns
 from gmm_em._data.opening import open_points
 from gmm_em._data.tables import as_floats, read_numbers
 from gmm_em._distribution import sampling, scoring
+from gmm_em._distribution.conditioning import quantiles
 from gmm_em._distribution.geometry import GEOMETRIES, TIED
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._distribution.validation import checked_array, checked_stack, checked_weights
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
-
-_MOST_BISECTIONS = 200  # They stop sooner, when the bracket is one unit in the last place.
 
 
 class Mixture:
@@ -175,24 +174,20 @@ class Mixture:
     @default_errstate
     def cdf(self, x: ArrayLike) -> Array:
         """The distribution function of a one-dimensional mixture, in the shape of x."""
-        return self._tail(self._read_line(x), 1.0)[()]
+        means, deviations = self._line()
+        unit = self._columns.units[0] if self._columns.units else None
+        x = np.asarray(read_numbers(x, "x", unit), np.float64)
+        return np.asarray(
+            ndtr((x[..., None] - means) / deviations) @ (self.weights / self.weights.sum())
+        )[()]
 
     @default_errstate
     def ppf(self, q: ArrayLike) -> Array:
         """The quantiles of a one-dimensional mixture, in the shape of q; NaN outside [0, 1]."""
         means, deviations = self._line()
         q = as_floats(q, "q")
-        # The components' own quantiles bracket the answer. Each tail is summed from its end.
-        candidates = means + deviations * ndtri(q)[..., None]
-        low, high = candidates.min(axis=-1), candidates.max(axis=-1)
-        side, mass = np.where(q > 0.5, -1.0, 1.0), np.minimum(q, 1 - q)
-        for _ in range(_MOST_BISECTIONS):
-            middle = low / 2 + high / 2
-            if not np.any((low < middle) & (middle < high)):
-                break
-            is_short = side * self._tail(middle, side) < side * mass
-            low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
-        return middle[()]
+        line = self.weights[None] / self.weights.sum(), means[None], deviations[None]
+        return quantiles(*line, q.ravel()).reshape(q.shape)[()]
 
     def _read_point(self, values: Any) -> Array:
         d = self.means.shape[1]
@@ -204,17 +199,6 @@ class Mixture:
         if np.shape(values) not in ((d,), (1, d)):
             raise ValueError(f"values should have the shape {(d,)}, but got {np.shape(values)}.")
         return checked_array(open_points(values, d, self._columns).subsample(1).rows[0], "values")
-
-    def _read_line(self, x: Any) -> Array:
-        self._line()
-        unit = self._columns.units[0] if self._columns.units else None
-        return np.asarray(read_numbers(x, "x", unit), np.float64)
-
-    def _tail(self, x: Array, side: Array) -> Array:
-        """The mass below x where ``side`` is 1, and above it where -1."""
-        means, deviations = self._line()
-        standard = (x[..., None] - means) / deviations * np.expand_dims(side, -1)
-        return np.asarray(ndtr(standard) @ (self.weights / self.weights.sum()))
 
     def _line(self) -> tuple[Array, Array]:
         if self.means.shape[1] != 1:

@@ -25,17 +25,19 @@ def checked_array(values: Any, name: str, shape: tuple[int, ...] | None = None) 
     return np.array(values, np.float64, order="C")
 
 
-def checked_weights(values: Any, n_components: int, may_fall_short: bool = False) -> Array:
-    weights = checked_array(values, "weights", (n_components,))
+def checked_weights(
+    values: Any, n_components: int, may_fall_short: bool = False, name: str = "weights"
+) -> Array:
+    weights = checked_array(values, name, (n_components,))
     if weights.min() < 0 or weights.max() > 1:
         raise ValueError(
-            "The parameter 'weights' should be in the range [0, 1], but got max value "
+            f"The parameter '{name}' should be in the range [0, 1], but got max value "
             f"{weights.max():.5f}, min value {weights.min():.5f}"
         )
     if not (0 if may_fall_short else 1 - WEIGHT_ROUNDING) < weights.sum() < 1 + WEIGHT_ROUNDING:
         raise ValueError(
-            "The parameter 'weights' should be normalized, but got "
-            f"sum(weights) = {weights.sum():.5f}"
+            f"The parameter '{name}' should be normalized, but got "
+            f"sum({name}) = {weights.sum():.5f}"
         )
     return np.maximum(weights, LEAST_WEIGHT)
 

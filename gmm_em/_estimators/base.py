@@ -34,6 +34,7 @@ from gmm_em._models.covariance_models import covariance_model
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
 from gmm_em._starts.request import StartRequest
+from gmm_em._starts.search.search import Effort
 
 
 class FitStep(NamedTuple):
@@ -187,18 +188,23 @@ class BaseMixture(FittedMixture):
     @abstractmethod
     def _plan(self, source: Source) -> Plan: ...
 
-    def _fit(self, source: Source) -> Self:
-        with shared_helpers(), self._fitting(source) as (data, plan, start, reporter):
+    def _fit(self, source: Source, effort: Effort | None = None) -> Self:
+        """With an ``effort``, a quick fit for another estimator's use: no labels or warnings."""
+        with shared_helpers(), self._fitting(source, effort) as (data, plan, start, reporter):
             result = fit(data, start, plan.stopping, reporter)
             self._keep(result, data, plan, start)
-            self._finish(result, data)
+            if not effort:
+                self._finish(result, data)
         return self
 
     @contextmanager
-    def _fitting(self, source: Source) -> Iterator[tuple[TrainingData, Plan, Start, Reporter]]:
+    def _fitting(
+        self, source: Source, effort: Effort | None = None
+    ) -> Iterator[tuple[TrainingData, Plan, Start, Reporter]]:
         """All that the engine needs. A failure inside leaves the estimator as it was."""
         with rolled_back_on_failure(self):
             plan, is_warm = self._plan(source), self.warm_start and hasattr(self, "means_")
+            plan = plan.hurried(effort) if effort else plan
             if is_warm:
                 self._check_same_model(plan, source, "warm_start")
             data = TrainingData(source)

@@ -24,6 +24,7 @@ from gmm_em._distribution.mixture import Mixture, mixture_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
 from gmm_em._distribution.sampling import seed_from
+from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._inference.summary import Summary, summarise
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.gaussian import GaussianModel
@@ -32,7 +33,7 @@ from gmm_em._models.regularisers import Ridge, float32_floor
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of, is_foreign, to_device
 
 
-class FittedMixture(DensityMixin, BaseEstimator):
+class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
     """Reads the attributes afresh at each call, since people assign and edit them."""
 
     covariance_type: str
@@ -170,6 +171,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     @default_errstate

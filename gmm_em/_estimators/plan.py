@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from gmm_em._distribution.validation import (
     checked_weights,
 )
 from gmm_em._engine.fit import Beginning, Start
-from gmm_em._engine.stopping import AUTO_TOL, Stopping
+from gmm_em._engine.stopping import AUTO_TOL, ROUGH_MARGIN, Stopping
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._models.covariance_models import MODELS, CovarianceModel, covariance_model
 from gmm_em._models.floor import measure_floor
@@ -40,6 +40,7 @@ from gmm_em._starts.choice import choose_start
 from gmm_em._starts.moments import sample_moments
 from gmm_em._starts.named import NAMED_STARTS
 from gmm_em._starts.request import StartRequest
+from gmm_em._starts.search.search import USUAL_EFFORT, Effort
 
 _INITIAL_VALUES = {
     "weights": "weights_init",
@@ -66,6 +67,7 @@ class Plan:
     prior: Prior | None = None
     noise: bool | float = False
     n_levels: tuple[int, ...] = ()
+    effort: Effort = USUAL_EFFORT
     bound_scale: float = 1.0  # What the objective per row is multiplied by, for lower_bound_.
 
     def model(self, data: TrainingData) -> GaussianModel:
@@ -112,7 +114,11 @@ class Plan:
         )
 
     def start(self, request: StartRequest, resumed: Beginning | None = None) -> Start:
-        return choose_start(request, self.init, resumed)
+        return choose_start(request, self.init, resumed, self.effort)
+
+    def hurried(self, effort: Effort) -> Self:
+        """With less of a search, and a run that stops well short of the optimum."""
+        return replace(self, effort=effort, stopping=self.stopping._replace(margin=ROUGH_MARGIN))
 
     @property
     def keeps_statistics(self) -> bool:

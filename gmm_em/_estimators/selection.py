@@ -24,6 +24,7 @@ from gmm_em._estimators.base import rolled_back_on_failure
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.plan import make_plan
 from gmm_em._estimators.sweep import Candidate, sweep
+from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._models.covariance_models import MCLUST_MODELS, MODELS
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
@@ -43,7 +44,7 @@ def _is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-class EMGaussianMixtureIC(DensityMixin, BaseEstimator):
+class EMGaussianMixtureIC(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
     """Fit many mixtures, and act as the one with the lowest information criterion.
 
     Parameters

@@ -10,9 +10,16 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gmm_em._backends.compiled import clustering, constraints, fused, matrices, screening
+    from gmm_em._backends.compiled import (
+        clustering,
+        constraints,
+        fused,
+        matrices,
+        quantiles,
+        screening,
+    )
 
-__all__ = ["clustering", "constraints", "fused", "matrices", "screening"]
+__all__ = ["clustering", "constraints", "fused", "matrices", "quantiles", "screening"]
 
 
 def __getattr__(name: str) -> ModuleType:

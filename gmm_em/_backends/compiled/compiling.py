@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from gmm_em._backends.compiled.pipeline import Pipeline
 
 Function = Callable[..., Any]
-Arrays = tuple[Any, ...]  # A block's rows, weights and labels; or those of `Densities`.
+Arrays = tuple[Any, ...]  # A block's rows, weights, labels and classes; or those of `Densities`.
 # The cutoff, what is wanted, out, squares and the columns to screen by.
 Request = tuple[float, int, Any, Any, int]
 

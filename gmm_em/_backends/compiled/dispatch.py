@@ -114,7 +114,7 @@ def _run(
         way = fused.EXPANDED if has_origin else fused.CENTRED
     has_levels = levels is not _NO_LEVELS
     arguments = (
-        (rows, weights, labels),
+        (rows, weights, labels, _NO_LABELS if block.classes is None else block.classes),
         levels,
         model,
         centres,

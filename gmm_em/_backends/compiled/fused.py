@@ -24,8 +24,8 @@ def fused_pass(
     """Write what is wanted to the request's ``out``, and return the rows' log-likelihood.
 
     That is not finite if a row cannot be scored. For STATISTICS, ``out[k]`` gets the sums about
-    ``centres`` and then the count, and ``squares`` gets the lower triangles. Empty weights or
-    labels stand for none.
+    ``centres`` and then the count, and ``squares`` gets the lower triangles. Empty weights,
+    labels or classes stand for none.
     """
     rows, wanted = block[0], request[1]
     room, own = way.prepare(rows, model, centres, request)
@@ -55,7 +55,7 @@ def fused_pass(
 
 def _signature(factors: types.Type) -> tuple[types.Type, ...]:
     return (
-        types.Tuple([reads(2, layout="A"), reads(1), reads(1, types.int64)]),
+        types.Tuple([reads(2, layout="A"), reads(1), *[reads(1, types.int64)] * 2]),
         types.Tuple([reads(2, types.int32), reads(1, types.int64), reads(2), writes(2)]),
         types.Tuple([reads(1), reads(2), factors, reads(1)]),
         reads(2),

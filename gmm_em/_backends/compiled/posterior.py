@@ -64,9 +64,9 @@ def infer(
     counts: Array,
 ) -> tuple[float, float]:
     """Write what is wanted of a tile. Return its log-likelihood, and the table's non-zero share."""
-    weights, labels, cutoff, wanted, out = block[1], block[2], request[0], request[1], request[2]
+    cutoff, wanted, out = request[0], request[1], request[2]
     n_panels = (count + LANES - 1) // LANES
-    apply_knowledge(weights, labels, first, count, table, per_row)
+    apply_knowledge(block, first, count, table, per_row)
     if wanted == DISTANCES or wanted == DEVIANCES:
         tiles.read_table(table, first, count, out)
     if wanted == RANKING:
@@ -85,11 +85,9 @@ def infer(
 
 
 @stage
-def apply_knowledge(
-    weights: Array, labels: Array, first: int, count: int, table: Array, per_row: Array
-) -> None:
+def apply_knowledge(block: Arrays, first: int, count: int, table: Array, per_row: Array) -> None:
     """Note the rows' weights, and put labelled rows infinitely far from other components."""
-    whole = count // LANES * LANES
+    weights, labels, classes, whole = block[1], block[2], block[3], count // LANES * LANES
     for row in range(0, whole, LANES):
         store(per_row, (WEIGHT, row), load(weights, (first + row,)) if len(weights) else splat(1.0))
     for row in range(whole, count):
@@ -102,7 +100,7 @@ def apply_knowledge(
         label = at(labels, (first + row,))
         if label >= 0:
             for k in range(len(table)):
-                if k != label:
+                if (at(classes, (k,)) if k < len(classes) else k) != label:
                     put(table, (k, row), math.inf)
 
 

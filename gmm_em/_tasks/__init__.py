@@ -1,0 +1,1 @@
+"""Imputation, classification, regression and outlier detection, each over a mixture."""

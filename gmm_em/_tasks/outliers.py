@@ -1,0 +1,153 @@
+"""MixtureOutlierDetector."""
+
+import math
+from contextlib import suppress
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OutlierMixin
+
+from gmm_em._backends import passes
+from gmm_em._backends.records import BEST, COMPLETED, SCORES, Densities
+from gmm_em._data.blocks import Block
+from gmm_em._data.columns import Columns
+from gmm_em._data.in_memory import DerivedSource
+from gmm_em._data.sources import Source
+from gmm_em._distribution.sampling import seed_from
+from gmm_em._estimators.arguments import Arguments
+from gmm_em._estimators.em import EMGaussianMixture
+from gmm_em._runtime.arrays import Array, default_errstate
+from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in, refitted
+from gmm_em._tasks.folds import folds
+
+# The default's mixtures. Outliers that get a component in one of them still score low in the rest.
+_COUNTS, _COVARIANCE_TYPES = (1, 2, 4), ("full", "diag")
+_ROWS_PER_COLUMN = 2  # That each of several components needs.
+_N_FOLDS = 10
+_BEYOND_CHANCE = 1.5  # Standard errors.
+
+
+class MixtureOutlierDetector(OutlierMixin, MixtureTask):
+    """Flag the rows whose density under a mixture is low.
+
+    Parameters
+    ----------
+    estimator : mixture estimator, optional
+        A template. By default the log-densities of six small mixtures are averaged.
+    contamination : float in (0, 0.5], default=0.05
+        The fraction of rows like the training rows that is to be flagged.
+    random_state : int, RandomState or Generator, optional
+        Overrides the template's.
+
+    Attributes
+    ----------
+    estimators_ : list of mixture estimators
+    offset_ : float
+        The score below which a row is an outlier. It is the training scores' quantile or, if
+        held-out rows show that this would flag too many, that of their scores.
+    n_features_in_ : int
+    feature_names_in_ : array of shape (d,)
+    """
+
+    def __init__(
+        self,
+        estimator: AnyMixture | None = None,
+        *,
+        contamination: float = 0.05,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.contamination = contamination
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to rows (n, d), which may hold outliers, with optional weights (n,). y is ignored."""
+        is_valid = isinstance(self.contamination, Real) and 0 < self.contamination <= 0.5
+        Arguments(self).require("contamination", is_valid, "a float in the range (0.0, 0.5]")
+        with self._fitting(X, sample_weight) as source:
+            source = source.with_block(source.block.counted())
+            self.estimators_ = (
+                [self._template().fit(source)] if self.estimator else self._small_mixtures(source)
+            )
+            self.offset_ = self._offset(source)
+        return self
+
+    @default_errstate
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log-density, (n,), of rows (n, d). The lower, the more abnormal.
+
+        A missing number counts as a typical one, so that rows with gaps compare with the rest.
+        """
+        source = self._open(X)
+        return _scores(self.estimators_, source)
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """`score_samples` less ``offset_``: negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> Array:
+        """-1 for each outlier among rows (n, d), and 1 for the others."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def _small_mixtures(self, source: DerivedSource) -> list[EMGaussianMixture]:
+        seed = seed_from(self.random_state)
+        most = min(
+            source.n_counted / (_ROWS_PER_COLUMN * source.block.width), source.totals.n_rows / 2
+        )
+        return [
+            fitted_quickly(source, count, kind, seed)
+            for count in _COUNTS
+            if count <= max(most, 1)
+            for kind in _COVARIANCE_TYPES
+        ]
+
+    def _offset(self, source: DerivedSource) -> float:
+        wanted, models = self.contamination, list(map(mixture_in, self.estimators_))
+        offset = _quantile(_scores(models, source), source.weights, wanted)
+        scores, weights = [], []
+        for train, test in folds(source, _N_FOLDS):
+            with suppress(ValueError):  # These rows lack a column, or are too few.
+                scores.append(_scores([refitted(model, train) for model in models], test))
+                weights.append(test.weights)
+        if not scores:
+            return offset
+        held_out, counts = np.concatenate(scores), np.concatenate(weights)
+        flagged = np.average(held_out < offset, weights=counts)
+        n_held_out = min(counts.sum() / source.totals.row_weight, max(len(counts), _N_FOLDS**2))
+        error = math.sqrt(wanted * (1 - wanted) / n_held_out)
+        return (
+            _quantile(held_out, counts, wanted)
+            if flagged > wanted + _BEYOND_CHANCE * error
+            else offset
+        )
+
+    def _columns(self) -> Columns:
+        return mixture_in(self.estimators_[0])._columns()
+
+
+def _scores(estimators: list[Any], source: Source) -> Array:
+    densities = [mixture_in(estimator)._densities() for estimator in estimators]
+    cost = sum(own.cost for own in densities)
+    return source.map(partial(_block_scores, densities), cost, (), np.float64)
+
+
+def _block_scores(all_densities: list[Densities], block: Block) -> Array:
+    """A gap is filled as its row's likeliest component would, and is one deviation from there."""
+    n_gaps, total = np.isnan(block.rows).sum(axis=1), 0.0
+    for densities in all_densities:
+        rows = block.rows
+        if n_gaps.any():
+            gaussians = densities._replace(background=None)
+            owners = passes.evaluate(gaussians, BEST, block).astype(np.int64)
+            rows = passes.evaluator(gaussians, COMPLETED, 0)(block._replace(labels=owners))
+        total += passes.evaluate(densities, SCORES, block._replace(rows=rows))
+    return total / len(all_densities) - n_gaps / 2
+
+
+def _quantile(scores: Array, weights: Array, fraction: float) -> float:
+    """Between two scores, if that fraction of the weight ends exactly there."""
+    quantile = partial(np.quantile, weights=weights, method="inverted_cdf")
+    return float(quantile(scores, fraction) - quantile(-scores, 1 - fraction)) / 2
