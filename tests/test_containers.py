@@ -49,7 +49,6 @@ WITH_GAPS = {
     "NA in lists": lambda X: np.where(np.isnan(X), pd.NA, X).tolist(),
     "arrow": arrow,
     "arrow batch": lambda X: arrow(X).to_batches()[0],
-    "arrow dictionaries": lambda X: pa.table([c.dictionary_encode() for c in arrow(X)], NAMES),
     "arrow in pandas": lambda X: arrow(X).to_pandas(types_mapper=pd.ArrowDtype),
     "polars Int8": lambda X: pl.from_arrow(arrow(X)).cast(pl.Int8),
     "polars Int128": lambda X: pl.from_arrow(arrow(X)).cast(pl.Int128),
@@ -240,3 +239,9 @@ def test_a_mixture_keeps_and_checks_its_column_names():
     assert_close(rest.means, mixture.condition(1, 40).means)
     with pytest.raises(ValueError, match="No column is named 'd'"):
         mixture.marginal("d")
+
+
+def test_dictionaries_of_numbers_are_numbers_if_no_column_is_categorical():
+    table = pa.table([column.dictionary_encode() for column in arrow(WHOLE)], NAMES)
+    model = stepper().set_params(categorical_features=None)
+    assert_same_model(model.fit(table), stepper().fit(WHOLE))

@@ -155,7 +155,9 @@ def screened_rows(monkeypatch):
     def spy(kernel):
         return lambda block, *arguments: counts.append(len(block[0])) or kernel(block, *arguments)
 
-    monkeypatch.setattr(compiled.fused, "SCREENED", [*map(spy, compiled.fused.SCREENED)])
+    monkeypatch.setattr(
+        compiled.fused, "SCREENED", [[*map(spy, pair)] for pair in compiled.fused.SCREENED]
+    )
     return counts
 
 

@@ -100,7 +100,7 @@ def test_conversion_and_storage(kind, X, tmp_path):
     ):
         assert_agree(copy, peer, X)
         assert copy.bic(X) == pytest.approx(model.bic(X))
-    with pytest.raises(ValueError, match="holds a VariationalGaussianMixture"):
+    with pytest.raises(ValueError, match=r"with VariationalGaussianMixture\.load"):
         EMGaussianMixture.load(tmp_path / "model")
 
 

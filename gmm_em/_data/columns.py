@@ -87,6 +87,8 @@ def _cells(column: Any) -> tuple[Array, Array]:
     """The values, and where they are null though they may not show it."""
     if not isinstance(column, nw.Series):
         return np.ma.getdata(column, subok=False), np.ma.getmaskarray(column)
+    if column.dtype.is_nested():
+        raise ValueError(f"its dtype is {column.dtype}")
     if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type.
         column = column.cast(nw.Float64)
     values = column.to_numpy()

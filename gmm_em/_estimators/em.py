@@ -29,7 +29,8 @@ class EMGaussianMixture(BaseMixture):
     tol : float or "auto", default="auto"
         A number stops EM at the first change below it. "auto" stops near the optimum.
     reg_covar : float or "auto", default="auto"
-        A number is added to every variance. "auto" is a floor that follows the data's scale.
+        A number is added to every variance. "auto" is a floor that follows the data's scale and
+        ties, and lets a component with few rows borrow its shape from the others.
     max_iter : int, default=1000
         The most passes over all rows in one run.
     n_init : int, default=1
@@ -80,7 +81,8 @@ class EMGaussianMixture(BaseMixture):
     n_iter_ : int
         The winning run's passes over all rows.
     lower_bound_ : float
-        The objective per row before the last M-step: the log-likelihood, plus any log prior.
+        The objective per row before the last M-step: the log-likelihood, plus the log prior of
+        any ``prior``, borrowed rows or smoothing of levels.
     lower_bounds_ : list of n_iter_ floats
     labels_ : array of shape (n,)
         The training rows' components, after a finished fit to data in host memory.
@@ -89,7 +91,7 @@ class EMGaussianMixture(BaseMixture):
     n_parameters_ : int
         The number of free parameters.
     n_features_in_ : int
-    feature_names_in_ : array of shape (d,)
+    feature_names_in_ : array of shape (n_features_in_,)
         If X had column names.
     """
 

@@ -87,7 +87,7 @@ def load(cls: Any, path: str | os.PathLike[str]) -> Any:
                 _check_entries(arrays.zip, f"The model in {os.fspath(path)!r}")
                 header = upgraded(json.loads(arrays[_HEADER].item()))
                 if (kind := header.pop(_KIND_KEY, "GaussianMixture")) != cls._peer:
-                    raise _RefusedError(f"This file holds a {_OURS[kind]}. Use that class's load.")
+                    raise _RefusedError(f"Open this file with {_OURS[kind]}.load.")
                 state = {name: _decode(value, arrays) for name, value in header.items()}
             model = cls()
             vars(model).update(state)

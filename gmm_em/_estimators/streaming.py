@@ -56,7 +56,8 @@ def step_online(
         model = plan.model_from(state, d, state["weight"] + batch.totals.weight)
     except KeyError:
         raise ValueError(
-            "partial_fit needs what fit would have measured for the prior or the noise."
+            "partial_fit needs what fit measures for a prior or for noise, and this model was "
+            "imported, or fitted without them. Call fit first."
         ) from None
     if "tie_floors" in state and isinstance(floor := model.regulariser, Floor):
         model = replace(model, regulariser=replace(floor, stack=state["tie_floors"]))

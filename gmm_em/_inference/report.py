@@ -10,7 +10,8 @@ def with_deviation(mean: float, deviation: float) -> str:
     places = 2 - math.floor(math.log10(deviation))
     if not -9 <= places <= 6:
         return f"{mean:.6g} ({deviation:.3g})"
-    return f"{mean:,.{max(places, 0)}f} ({deviation:,.{max(places, 0)}f})"
+    style = f"{',' if abs(mean) >= 1e4 else ''}.{max(places, 0)}f"  # A year gets no comma.
+    return f"{mean:{style}} ({deviation:{style}})"
 
 
 def as_text(above: list[str], table: list[list[str]], below: list[str]) -> str:

@@ -161,11 +161,11 @@ def _doubts(components: dict[str, Array], entropy: float, parameters: Parameters
     ):
         if k < 0:
             continue
-        if size == 0:
-            yield f"Component {k} is the likeliest for no row."
-        elif size < max(fewest, _TINY_SHARE * n_rows):
+        if 0 < size < max(fewest, _TINY_SHARE * n_rows):
             yield f"Component {k} is tiny: {size:,.0f} of {n_rows:,.0f} rows, perhaps outliers."
         if certainty < _LOW_CERTAINTY:
             yield f"Component {k} overlaps others: its mean certainty is {certainty:.2f}."
+    if empty := components["component"][(sizes == 0) & (components["component"] >= 0)].tolist():
+        yield f"No row is likeliest in component(s) {empty}."
     if entropy < _LOW_ENTROPY:
         yield f"The relative entropy is below {_LOW_ENTROPY}, so the groups are not clear."
