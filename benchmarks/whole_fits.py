@@ -1,6 +1,6 @@
 """Whole default fits beside GaussianMixture's default, with each one's held-out likelihood.
 
-    python benchmarks/whole_fits.py [large] [many] [narrow] [small] [wide] [grid] [--seed N]
+    python benchmarks/whole_fits.py [large] [many] [narrow] [small] [wide] [grid] [stopping]
 
 The peer is timed on one thread and on all, and its quicker time counts. Simulated shapes are drawn
 afresh from the seed. "held-out" is our log-likelihood per held-out row less the peer's.
@@ -118,8 +118,24 @@ def grid(rng):
         print_row("50,000 x 8", n_jobs, ours, theirs / ours)
 
 
+def stopping(rng):
+    """How far a default fit stops from where a thousand more passes would take it."""
+    print_header("components", "fits", "training within 1e-4", "held-out within 1e-3", "passes")
+    for name, n_spare in ("as many as the groups", 0), ("1 to 5 spare", 5):
+        found = []
+        for _, kind, X, k in drawn(rng, 60, (2000, 100_000), (1, 12), (2, 6)):
+            held_out, X = np.split(X, [int(HELD_OUT * len(X))])
+            k += n_spare and rng.integers(1, 1 + n_spare)
+            model = EMGaussianMixture(k, covariance_type=kind, random_state=0).fit(X)
+            n_iter, before = model.n_iter_, [model.score(X), model.score(held_out)]
+            model.set_params(warm_start=True, tol=1e-10, accelerate=True).fit(X)
+            lost = np.subtract([model.score(X), model.score(held_out)], before)
+            found.append([*(lost < [1e-4, 1e-3]), n_iter])
+        print_row(name, len(found), *np.mean(found, axis=0))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, many, narrow, small, wide, grid)}
+    parts = {part.__name__: part for part in (large, many, narrow, small, wide, grid, stopping)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--seed", type=int, default=0)

@@ -20,6 +20,7 @@ _GRAIN = 2**20  # Standardised values are rounded to one part in this many.
 _FARTHEST, _TAME = 1e6, 6  # In spreads: where squares stay finite, and where no row dominates.
 _STRETCH = 1.6  # Each direction, in order of kurtosis, counts for so many times the next.
 _MOST_INDICATED = 16  # Levels of a column. Rarer ones hardly move a centre.
+_SHORT_PRODUCT = 1e5  # Multiplications that cost less than making a sparse matrix does.
 _WHITENING_RIDGE = 1e-3  # Keeps redundant columns from becoming noise.
 
 
@@ -60,6 +61,12 @@ class Subsample:
 
     def sums_by(self, owners: Array, values: Array, n_groups: int) -> Array:
         """The weighted sum of each group's lines of values. Rows of group -1 are left out."""
+        if n_groups * values.size < _SHORT_PRODUCT:
+            return np.einsum(
+                "kn,jn->kj",
+                (owners == np.arange(n_groups)[:, None]) * self.weights,
+                values.T.copy(),
+            )
         weights, starts = self.weights * (owners >= 0), np.arange(len(owners) + 1)
         return csc_array((weights, np.maximum(owners, 0), starts), (n_groups, len(owners))) @ values
 

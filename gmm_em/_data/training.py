@@ -15,7 +15,7 @@ from gmm_em._runtime.arrays import Array, Value, as_float64, namespace
 
 SMALL_SUBSAMPLE = 2048  # Rows that show the columns' scales.
 ENOUGH_CELLS = 128  # To show the spread of a scarce column, or of a rare cluster.
-_MOST_GROUPED = 2**21  # Rows. They are copied and sorted.
+_MOST_GROUPED = 2**22  # Rows. They are copied and sorted.
 
 
 class TrainingData:

@@ -9,14 +9,15 @@ import numpy as np
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.acceleration import Memory
 from gmm_em._engine.reporting import Reporter
 from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.run import Run
-from gmm_em._engine.stopping import Stopping
+from gmm_em._engine.stopping import MANY_COMPONENTS, Stopping
 from gmm_em._models.protocol import Model, Step
 from gmm_em._runtime.arrays import Array
 
-_MOST_REVISIONS = 3  # Of a model's safeguards. Most runs need none.
+_MOST_REVISIONS = 3  # Of a model's safeguards. Most runs need none; crowded ones never end.
 
 
 class Beginning(NamedTuple):
@@ -24,6 +25,8 @@ class Beginning(NamedTuple):
     parameters: Parameters
     history: Sequence[float] = ()  # What a warm start's first step is compared with.
     is_warm: bool = False
+    is_near: bool = False  # Known to lie near an optimum, and not at a saddle.
+    memory: Memory = ()
     #: Given a run's last step, where to begin again if the run has gone astray.
     instead: Callable[[Step], "Beginning | None"] = lambda step: None
 
@@ -91,10 +94,20 @@ def climb(
     if stopping.max_iter == 0:
         yield Result(beginning.model, beginning.parameters)
         return
-    for n_revisions in range(_MOST_REVISIONS + 1):
+    most_revisions = _MOST_REVISIONS if len(beginning.parameters.weights) < MANY_COMPONENTS else 1
+    for n_revisions in range(most_revisions + 1):
         model, n_earlier = beginning.model, len(beginning.history)
-        rule = stopping.rule(data.source, model, beginning.is_warm)
-        run = Run(data.source, model, beginning.parameters, stopping.accelerate, beginning.history)
+        rule = stopping.rule(
+            data.source, model, beginning.parameters, beginning.is_warm, beginning.is_near
+        )
+        run = Run(
+            data.source,
+            model,
+            beginning.parameters,
+            stopping.accelerate,
+            beginning.history,
+            beginning.memory,
+        )
         for n_iter in range(1, stopping.max_iter + 1):
             step = run.advance(rule)
             reporter.step(n_iter, run.history)
@@ -102,7 +115,7 @@ def climb(
                 break
             if shows_steps:
                 yield Result(model, step.after, step.statistics, tuple(run.history[n_earlier:]))
-        is_settled = not run.has_converged or run.fall or n_revisions == _MOST_REVISIONS
+        is_settled = not run.has_converged or run.fall or n_revisions == most_revisions
         if is_settled or not (again := beginning.instead(step) or _revised(model, step, data)):
             break
         beginning = again

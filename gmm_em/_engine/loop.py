@@ -19,13 +19,14 @@ def em_step(source: Source, model: Model, parameters: Parameters) -> Step:
     return Step(parameters, statistics, after, objective)
 
 
-def iterate(source: Source, model: Model, start: Parameters, accelerate: bool) -> Iterator[Step]:
+def iterate(
+    source: Source, model: Model, start: Parameters, accelerator: Accelerator | None
+) -> Iterator[Step]:
     """Yield a step for each pass over the rows, for as long as the caller wants more."""
-    accelerator = Accelerator(model)
     step = em_step(source, model, start)
     while True:
         yield step
-        if accelerate and (leap := accelerator.leap(step.before, step.after)):
+        if accelerator and (leap := accelerator.leap(step.before, step.after)):
             with suppress(FitError):
                 landing = em_step(source, model, leap)
                 if landing.objective >= step.objective:

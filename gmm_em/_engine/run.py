@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gmm_em._data.sources import Source
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.acceleration import Accelerator, Memory
 from gmm_em._engine.loop import iterate
 from gmm_em._engine.stopping import NearOptimum, Rule
 from gmm_em._models import coordinates
@@ -18,8 +19,10 @@ class Run:
         start: Parameters,
         accelerate: bool,
         history: Sequence[float] = (),
+        memory: Memory = (),
     ) -> None:
-        self._steps = iterate(source, model, start, accelerate)
+        self.accelerator = Accelerator(model, memory) if accelerate else None
+        self._steps = iterate(source, model, start, self.accelerator)
         self._must_climb = model.regulariser.keeps_climb
         self.history = list(history)
         self.step: Step | None = None
@@ -35,7 +38,8 @@ class Run:
         # The first step from a start that breaks a constraint has every right to fall.
         if last and last.before.is_feasible and (fall := last.objective - step.objective) > 0:
             if fall <= coordinates.rounding_error(step.before, step.objective):
-                self.has_converged |= isinstance(rule, NearOptimum)  # The top has been reached.
+                # The top has been reached.
+                self.has_converged |= isinstance(rule, NearOptimum) and rule.allows(step)
             elif self._must_climb:
                 self.fall = max(self.fall, fall)
         return step

@@ -9,9 +9,10 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
+from gmm_em._distribution.parameters import Parameters
 from gmm_em._models import coordinates
 from gmm_em._models.protocol import Model, Step
-from gmm_em._runtime.arrays import namespace
+from gmm_em._runtime.arrays import Array, namespace
 
 #: Given the objective at each pass so far and the last step, whether to stop.
 Rule = Callable[[list[float], Step], bool]
@@ -19,6 +20,11 @@ Rule = Callable[[list[float], Step], bool]
 # What tol="auto" means for each ``stop_on``, and for a first comparison of fits.
 AUTO_TOL = {"likelihood": 1e-6, "relative": 1e-8, "responsibilities": 1e-4}
 ROUGH_MARGIN = 1e-3
+# An accelerated run that outlasts so many passes is following a ridge, as a spare component does
+# after noise. By twice as many, its margin has grown to this.
+_QUICK_PASSES, _CRAWLING_MARGIN = 6, 2e-5
+MANY_COMPONENTS = 48  # From here on a fit is "crowded", and is searched and polished less.
+_OF_CHANCE = 0.25  # A crowded fit's margin, as a fraction of what chance alone gains it.
 _NO_GAIN = 1e-13  # A few units in the last place of a log-likelihood.
 _ONE_STEP = 1e-3  # Of the margin. A gain this small shows convergence by itself.
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
@@ -31,7 +37,9 @@ class Stopping(NamedTuple):
     accelerate: bool
     margin: float | None = None  # For "auto", if less precision than usual will do.
 
-    def rule(self, source: Source, model: Model, is_warm: bool) -> Rule:
+    def rule(
+        self, source: Source, model: Model, start: Parameters, is_warm: bool, is_near: bool = False
+    ) -> Rule:
         tol = AUTO_TOL[self.stop_on] if self.tol is None else self.tol
         if self.stop_on == "responsibilities":
             return partial(_responsibilities_settled, source, model, tol)
@@ -39,9 +47,22 @@ class Stopping(NamedTuple):
             return partial(_small_relative_change, tol)
         if self.tol is not None:
             return partial(_small_change, tol)
-        if model.coverage is not None:  # Per row that observes the scarcest column.
-            tol *= model.coverage.min()
-        return NearOptimum(self.margin or tol, is_warm)
+        # Margins are per row that observes the scarcest column.
+        scale = 1.0 if model.coverage is None else model.coverage.min()
+        margin = max(self.margin or tol * scale, crowded_margin(start, source.totals.n_rows))
+        return NearOptimum(
+            margin, is_warm, is_near, _CRAWLING_MARGIN * scale * self.accelerate, model.coverage
+        )
+
+
+def crowded_margin(parameters: Parameters, n_rows: int) -> float:
+    """Among many components some always creep. Chance gains a fit half a unit per parameter."""
+    if len(parameters.weights) < MANY_COMPONENTS:
+        return 0.0
+    n_numbers = parameters.means.size + parameters.covariances.size / (
+        1 + parameters.geometry.is_dense
+    )
+    return _OF_CHANCE * n_numbers / (2 * n_rows)
 
 
 @dataclass
@@ -50,23 +71,41 @@ class NearOptimum:
 
     margin: float
     is_warm: bool = False  # A warm start may get only one step in which to show it.
+    is_near: bool = False  # A searched start is at no saddle, so one small step is enough.
+    crawling_margin: float = 0.0
+
+    coverage: Array | None = None
 
     def __call__(self, history: list[float], step: Step) -> bool:
+        return self._has_levelled(history, step) and self.allows(step)
+
+    def allows(self, step: Step) -> bool:
+        """Steps in a scarce column gain next to nothing, however far they have to go."""
+        return (
+            self.coverage is None
+            or coordinates.least_gain(step.before, step.after, self.coverage) < self.margin
+        )
+
+    def _has_levelled(self, history: list[float], step: Step) -> bool:
         tiny = _ONE_STEP * self.margin
         if len(history) < 2:
-            return self.is_warm and coordinates.least_gain(step.before, step.after) < tiny
+            return self.is_warm and self._is_still(step)
         gain = abs(history[-1] - history[-2])
         is_slowing = len(history) > 2 and gain <= abs(history[-2] - history[-3])
-        if gain < _NO_GAIN or (is_slowing and gain < tiny):
+        if gain < _NO_GAIN or ((is_slowing or self.is_near) and gain < tiny):
             return True
+        if self.is_near and len(history) == 2 and self._is_still(step):
+            return True
+        crawl = min(max(len(history) / _QUICK_PASSES - 1, 0), 1)
+        margin = max(self.margin, crawl * self.crawling_margin)
         window = history[-1 - max(_SHORTEST_WINDOW, int(len(history) * _WINDOW)) :]
         # Gains that grow, however small, are the way out of a saddle.
         is_slowing = is_slowing or gain <= abs(window[1] - window[0])
-        is_level = len(window) > _SHORTEST_WINDOW and max(window) - min(window) < self.margin
+        is_level = len(window) > _SHORTEST_WINDOW and max(window) - min(window) < margin
         return is_slowing and is_level
 
-
-ROUGHLY = NearOptimum(ROUGH_MARGIN)
+    def _is_still(self, step: Step) -> bool:
+        return coordinates.least_gain(step.before, step.after) < _ONE_STEP * self.margin
 
 
 def _small_change(tol: float, history: list[float], step: Step) -> bool:

@@ -38,6 +38,8 @@ def borrow(
     d: int,
 ) -> PseudoRows | None:
     """``statistics`` show the components' shapes, and may be those of a subsample."""
+    if min(counts.tolist()) >= _ENOUGH * (d + 3) * row_weight:
+        return None
     own, for_pooled = borrowed_counts(covariance_model, counts / row_weight, d)
     if not (for_pooled or own.any()):
         return None

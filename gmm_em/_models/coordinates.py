@@ -72,11 +72,12 @@ def scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
     return np.concatenate([weights, means, covariances, levels], axis=None)
 
 
-def least_gain(before: Parameters, after: Parameters) -> float:
-    """About the least per row that an EM step gains, found without a pass."""
+def least_gain(before: Parameters, after: Parameters, coverage: Array | None = None) -> float:
+    """About the least per row that an EM step or a `scoring_step` gains, found without a pass."""
     step = flatten(after) - flatten(before)
     with serial_blas():
-        return float(step @ gradient(before, step)) / 2
+        stride = step if coverage is None else scoring_step(before, step, coverage)
+        return float(stride @ gradient(before, step)) / 2
 
 
 def rounding_error(at: Parameters, objective: float) -> float:

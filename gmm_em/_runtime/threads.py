@@ -5,7 +5,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial, reduce
 from queue import Empty, SimpleQueue
@@ -22,6 +22,7 @@ LARGE_MATRIX = 48  # With this many columns, each matrix is worth a thread of it
 _JOBS_AHEAD = 3  # For each thread. Few jobs are out at a time, so few results are held.
 _SMALL_MATRIX = 24  # BLAS starts no threads for matrices of up to this many columns.
 _LONGEST_UNINTERRUPTED = 3e8  # Nanoseconds.
+_POLL = 0.2  # Seconds.
 
 _controller = cache(ThreadpoolController)
 _cpu_count = cache(joblib.cpu_count)
@@ -185,6 +186,8 @@ def interruptibly(function: Callable[[], Value], nanoseconds: float) -> Value:
 
     (thread := threading.Thread(target=run, daemon=True)).start()
     try:
+        while not wait([outcome], _POLL).done:  # One long wait could begin just after a signal.
+            pass
         return outcome.result()
     finally:
         if not outcome.done():

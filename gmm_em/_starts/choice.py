@@ -85,6 +85,8 @@ class Searched(Start):
             parameters = matched_to_given(parameters, request.given, search.subsample)
         self.has_own_spike = bool(search.spiked)
         beginning = request.beginning(parameters)
+        if not request.given.n_given:
+            beginning = beginning._replace(is_near=True, memory=search.memory)
         return beginning._replace(instead=partial(undo_drift, request, search.unspread, beginning))
 
     def order(self, parameters: Parameters) -> Array:

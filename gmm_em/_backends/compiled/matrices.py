@@ -30,6 +30,7 @@ from gmm_em._backends.compiled.vectors import (
 from gmm_em._backends.records import LOG_ROOT_2PI
 from gmm_em._runtime.arrays import Array
 
+_UNCORRELATED = 1e-20  # A squared correlation that is only rounding.
 _DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
 
 
@@ -124,7 +125,7 @@ def factor_stack(
 def find_below_floor(covariances: Array, floor: Array, relative: float, found: Array) -> int:
     """List the covariances that are below the floor in some direction, and count them.
 
-    A column with no variance is independent of the rest, so it is just put on the floor.
+    A column that is independent of the rest, as a constant one is, is just put on the floor.
     """
     d = len(floor)
     upper, less = padded_square(d), zeros((d,), 0.0)
@@ -133,7 +134,13 @@ def find_below_floor(covariances: Array, floor: Array, relative: float, found: A
         for j in range(d):
             variance, least = at(covariances, (k, j, j)), at(floor, (j,))
             put(less, (j,), least if least > relative * variance else relative * variance)
-            if variance == 0.0:
+            is_alone = variance <= least
+            for i in range(d if is_alone and variance > 0.0 else 0):
+                shared = at(covariances, (k, j, i))
+                is_alone &= i == j or shared * shared <= _UNCORRELATED * least * at(
+                    covariances, (k, i, i)
+                )
+            if is_alone:
                 put(covariances, (k, j, j), least)
                 put(less, (j,), 0.0)
         if not cholesky(covariances, k, less, upper):

@@ -1,5 +1,6 @@
 """Moves out of a poor optimum: split some components, and merge as many others."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from gmm_em._starts.partitions import SEED_TRIES, from_owners, k_means
 from gmm_em._starts.search.trials import Trial
 
 _PAIRS_PER_COMPONENT = 2  # That are tried for merging.
+_STRICT_ROUNDS = 3
 _SPLIT_ROUNDS = 5  # Of k-means with two centres.
 _MOST_EXPLAINED = 1 - 1e-9
 _LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing with it.
@@ -28,13 +30,13 @@ def split(
 
     The further ones are drawn at random, wide and heavy ones first.
     """
-    parameters, subsample = trial.parameters, trial.subsample
-    n_components, order = len(parameters.weights), trial.ranking.first.argsort(kind="stable")
-    members = np.split(order, np.bincount(trial.ranking.first, minlength=n_components).cumsum())
-    cuts = [_cut(own, view, subsample, rng) for own in members[:n_components]]
+    subsample, n_components = trial.subsample, len(trial.parameters.weights)
+    cuts = _cuts(trial, view, rng)
     gains, scatter = np.array([cut[:2] for cut in cuts]).T
     urgency = np.where(gains > 0, np.inf, scatter * rng.exponential(size=n_components))
-    parents = np.argsort(-urgency, kind="stable")[: max(count, np.count_nonzero(gains > 0))]
+    parents = np.lexsort([-gains * (most is not None), -urgency])[
+        : max(count, np.count_nonzero(gains > 0))
+    ]
     parents = parents[scatter[parents] > 0][:most]
 
     owners = trial.owners
@@ -45,10 +47,23 @@ def split(
     return from_owners(trial.model, subsample, owners, n_components + len(parents))
 
 
+def can_split(trial: Trial, view: Array, rng: np.random.Generator) -> bool:
+    """Whether a component plainly holds two groups."""
+    return any(cut.gain > 0 for cut in _cuts(trial, view, rng))
+
+
 class _Cut(NamedTuple):
     gain: float  # In log-likelihood, along the line between the halves.
     scatter: float
     second_half: Array
+
+
+def _cuts(trial: Trial, view: Array, rng: np.random.Generator) -> list[_Cut]:
+    n_components, owners = len(trial.parameters.weights), trial.ranking.first
+    members = np.split(
+        owners.argsort(kind="stable"), np.bincount(owners, minlength=n_components).cumsum()
+    )
+    return [_cut(own, view, trial.subsample, rng) for own in members[:n_components]]
 
 
 def _cut(own: Array, view: Array, subsample: Subsample, rng: np.random.Generator) -> _Cut:
@@ -85,20 +100,22 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
 
     The ``spared`` are merged last. Components with labelled rows keep their numbers.
     """
-    while True:
+    for n_rounds in itertools.count():
         parameters, n_components = trial.parameters, len(trial.parameters.weights)
-        if n_components == n_kept:
-            return parameters
+        if (n_extra := n_components - n_kept) == 0:
+            break
         pairs, overlaps = _neighbours(trial)
         merged = _merged(parameters, *pairs.T)
         losses = _losses(parameters, merged, pairs) + overlaps
         is_labelled, is_spared = (
-            np.isin(pairs, which) for which in (trial.subsample.classes, spared)
+            np.bincount(np.asarray(which, np.intp), minlength=n_components)[pairs] > 0
+            for which in (trial.subsample.classes, spared)
         )
         order = np.lexsort([losses, is_spared.any(axis=1), is_labelled.all(axis=1)])
         taken, chosen = set[int](), list[int]()
-        for index in order[: n_components - n_kept]:  # A component merges once in a round.
-            if taken.isdisjoint(pairs[index]):
+        # A component merges once in a round. If the best pairs keep overlapping, look further.
+        for index in order[: n_extra << max(n_rounds - _STRICT_ROUNDS, 0)]:
+            if taken.isdisjoint(pairs[index]) and len(chosen) < n_extra:
                 taken.update(pairs[index])
                 chosen.append(index)
         survivors = np.where(is_labelled[chosen, 1], pairs[chosen, 1], pairs[chosen, 0])
@@ -110,8 +127,8 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
         if (levels := parameters.levels) is not None:
             (levels := levels.copy())[survivors] = merged.levels[chosen]
         kept = np.arange(n_components - len(gone))  # The last ones fill the places that are free.
-        kept[gone[gone < len(kept)]] = np.setdiff1d(np.arange(len(kept), n_components), gone)
-        spared = np.flatnonzero(np.isin(kept, spared)).tolist()
+        kept[gone[gone < len(kept)]] = sorted({*range(len(kept), n_components)} - {*gone.tolist()})
+        spared = [place for place, k in enumerate(kept.tolist()) if k in spared]
         geometry = parameters.geometry
         parameters = Parameters.of(
             weights[kept],
@@ -121,6 +138,7 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
             levels=None if levels is None else levels[kept],
         )
         trial = Trial(trial.subsample, trial.model, parameters)
+    return parameters
 
 
 def _neighbours(trial: Trial) -> tuple[Array, Array]:
@@ -135,7 +153,9 @@ def _neighbours(trial: Trial) -> tuple[Array, Array]:
         second[is_pair],
         weights[is_pair],
     )
-    alone = np.setdiff1d(np.arange(n_components), np.r_[first, second, heaviest])
+    alone = np.flatnonzero(
+        np.bincount(np.concatenate([first, second, [heaviest]]), minlength=n_components) == 0
+    )
     shared = weights * np.log1p(np.exp(-np.fmin(lead[is_pair], _LEADS_THAT_COUNT)))
     first, second = np.r_[first, alone], np.r_[second, np.full_like(alone, heaviest)]
     keys = np.minimum(first, second) * n_components + np.maximum(first, second)

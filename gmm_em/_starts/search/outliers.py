@@ -24,6 +24,7 @@ _LIGHT = 0.01  # A lighter component is a rare group that the subsample did hit.
 _GROWN_STEPS, _MERGED_STEPS = 4, 15
 _PATIENCE = 2  # Newcomers that may fail to pay in a row.
 _GROUP_MARGIN = 6  # Standard deviations beyond those at which two rows of a component usually lie.
+_LEAST_SHORTFALL = 10  # In log-likelihood. Outliers that lack less in all are only the tail.
 _TAIL, _SHOULDER = 100, 10  # The scores of one row in so many show how the tail falls off.
 
 
@@ -34,7 +35,7 @@ def adopt_outliers(
     if model.geometry is EMPTY:
         return parameters
     outliers, limit = _find_outliers(source, subsample, model.prepare(parameters))
-    if len(outliers.scores) == 0:
+    if np.sum(limit - outliers.scores) < _LEAST_SHORTFALL:
         return parameters
     n_components = len(parameters.weights)
     enlarged = Subsample(joined([subsample.block, outliers.block]), subsample.row_weight)
@@ -50,7 +51,7 @@ def adopt_outliers(
     # A spare component that fits the subsample's noise looks better there than it is, so the
     # newcomers are spared one by one until twice it has not paid.
     light = np.flatnonzero(parameters.weights < _LIGHT)
-    best, record, last_gain, tried = parameters, -np.inf, 0, set()
+    best, record, last_gain, tried = parameters, outliers.log_likelihood, 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
         spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
         shrunk = moves.merge(trial, n_components, spared)
@@ -87,13 +88,15 @@ def _gathering_places(
 class Outliers:
     block: Block
     scores: Array
+    log_likelihood: float  # Of all the rows that these were found among.
 
     def __add__(self, other: Self) -> "Outliers":
         block, scores = joined([self.block, other.block]), np.r_[self.scores, other.scores]
+        total = self.log_likelihood + other.log_likelihood
         if len(scores) <= _MOST_OUTLIERS:
-            return Outliers(block, scores)
+            return Outliers(block, scores, total)
         worst = scores.argsort(kind="stable")[:_MOST_OUTLIERS]
-        return Outliers(block.take(worst), scores[worst])
+        return Outliers(block.take(worst), scores[worst], total)
 
 
 def _find_outliers(
@@ -109,9 +112,10 @@ def _find_outliers(
 def _block_outliers(densities: Densities, limit: float, block: Block) -> Outliers:
     xp, block = namespace(block.rows), block.counted()
     if block.rows.shape[0] == 0:
-        return Outliers(block.on_host(), np.empty(0))
+        return Outliers(block.on_host(), np.empty(0), 0.0)
     scores = passes.evaluate(densities, SCORES, block)
     if xp.count_nonzero(scores < limit) > _MOST_OUTLIERS:
         limit = xp.sort(scores)[_MOST_OUTLIERS]
     is_outlier = scores < limit
-    return Outliers(block.take(is_outlier).on_host(), to_host(scores[is_outlier]))
+    total = float(xp.sum(scores if block.weights is None else scores * block.weights))
+    return Outliers(block.take(is_outlier).on_host(), to_host(scores[is_outlier]), total)

@@ -1,23 +1,28 @@
 """A search, on a subsample, for the optimum whose components best pass for real groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from gmm_em._backends.records import FitError
+from gmm_em._backends.records import BEST, FitError
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
+from gmm_em._distribution import scoring
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.stopping import ROUGH_MARGIN
+from gmm_em._engine.acceleration import Memory
+from gmm_em._engine.stopping import MANY_COMPONENTS, ROUGH_MARGIN
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.partitions import from_owners, respect_labels
 from gmm_em._starts.search import moves
+from gmm_em._starts.search.finishing import finished
 from gmm_em._starts.search.outliers import adopt_outliers
+from gmm_em._starts.search.projection import is_wide, projected
 from gmm_em._starts.search.spikes import give_spare_to_spike
 from gmm_em._starts.search.trial_starts import divisions, view, view_from_within
 from gmm_em._starts.search.trials import SAME, Trial, tournament
@@ -27,9 +32,15 @@ _LEAST_ROWS, _ROWS_PER_COMPONENT = 4096, 32  # In the subsample.
 _TRIAL_STEPS = 30  # Enough to tell one optimum from another.
 _GROWN_STEPS = 4  # Between splitting and merging.
 _MOST_MOVES = 3  # Times as many as may fail in a row.
-_MOST_STEPS = 1000
+
+_AGREEING_STARTS = 3  # One for each of the first views.
+_SAME_GROUPS = 0.03  # Trials that disagree on fewer of the rows have found one optimum.
+_GAUSSIAN_KURTOSIS = 0.15  # An excess that a slightly wrong covariance model alone can cause.
+_ROWS_PER_PARAMETER = 4  # With fewer, near optima differ too much for a shortcut.
+_MOST_REPAIRS = 3  # Moves by which a first start may become clear-cut.
+
 # Leaders race again, on a subsample this many times larger, if they are this many errors apart.
-_MOST_LEADERS, _LARGER, _LUCK = 4, 8, 4
+_MOST_LEADERS, _LARGER, _LUCK = 4, 8, 2
 
 
 class Effort(NamedTuple):
@@ -41,6 +52,9 @@ class Effort(NamedTuple):
 
 
 USUAL_EFFORT = Effort()
+# Each start of many components is itself a sample of many small choices, so starts differ little.
+_CROWDED_STARTS, _CROWDED_STEPS = 2, 8
+_CROWDED_SPLITS = 6  # One component in so many, at most: merging back takes a pass for each round.
 
 
 class Search:
@@ -49,13 +63,19 @@ class Search:
     ) -> None:
         self.data, self.model, self.n_components, self.rng = data, model, n_components, rng
         self.spiked: Parameters | None = None  # The start, if a spike got a component in it.
+        self.memory: Memory = ()  # What the start's own run learnt of the objective's curvature.
+        self.is_crowded = n_components >= MANY_COMPONENTS
+        self.n_steps = _CROWDED_STEPS if self.is_crowded else _TRIAL_STEPS
+        self.error = FitError("No start could be made.")
         self.bar = -np.inf  # The least log-likelihood that a winner may have.
         fewest = model.covariance_model.fewest_rows(n_components, data.n_features)
         self.size = max(
             _LEAST_ROWS, 1 << max(_ROWS_PER_COMPONENT * n_components, 2 * fewest).bit_length()
         )
         self.subsample = self._draw(
-            2 * self.size if data.totals.n_rows <= 2 * self.size else self.size
+            2 * self.size
+            if data.totals.n_rows <= 2 * self.size and not self.is_crowded
+            else self.size
         )
 
     def best_start(self, effort: Effort) -> Parameters:
@@ -64,27 +84,95 @@ class Search:
             return self._from_division(np.zeros(len(self.subsample.weights), np.intp), self.model)
         if effort.is_rough and effort.n_starts == effort.n_moves == 0:
             return effort.other_fits[0].converted(self.model.geometry)
+        if is_wide(self.data, self.model, self.n_components) and not effort.other_fits:
+            return self._with_outliers(self._from_projection(effort))
+        if self.is_crowded:
+            effort = effort._replace(
+                n_starts=min(effort.n_starts, _CROWDED_STARTS), n_moves=min(effort.n_moves, 1)
+            )
+        ranking = self._ranking(effort)
+        if effort.is_rough:
+            return self._winner(ranking).parameters
+        if not self.subsample.is_everything and len(ranking) > 1:
+            self._confirm(ranking)
+        winner = self._finished(ranking)
+        if (adopted := self._with_outliers(winner.parameters)) is not winner.parameters:
+            return adopted
+        self.spiked = give_spare_to_spike(winner, self.unspread, self.model)
+        if not self.spiked and self.subsample is self.unspread and winner.run.accelerator:
+            self.memory = winner.run.accelerator.memory
+        return self.spiked or winner.parameters
+
+    def _ranking(self, effort: Effort) -> list[Trial]:
+        """The trials, best first; or one alone, if the first few leave no doubt."""
         ranking: list[Trial] = []
         for _ in range(effort.n_searches):
-            ranking += self._improved(self._race(effort), effort.n_moves)
+            coming, trials = self._trials(effort), list[Trial]()
+            if effort.n_searches == 1 and not effort.is_rough:
+                for count, settle in (1, self._clear_cut), (_AGREEING_STARTS - 1, self._agreed):
+                    trials += filter(None, islice(coming, count))
+                    if trials and (settled := settle(trials)):
+                        return [settled]
+            ranking += self._improved(
+                self._race([*trials, *filter(None, coming)], effort), effort.n_moves
+            )
         if effort.n_searches > 1:
             ranking.sort(key=lambda trial: trial.merit, reverse=True)
         if not (ranking[0].error or ranking[0].has_heavy_tails):
             # The groups are as Gaussian as the model says, so the likelihood can be trusted.
             ranking.sort(key=lambda trial: trial.objective, reverse=True)
-        if effort.is_rough:
-            return self._winner(ranking).parameters
-        if not self.subsample.is_everything:
-            self._confirm(ranking)
-        winner = self._finished(ranking)
-        if not self.subsample.is_everything:
-            adopted = adopt_outliers(
-                self.data.source, self.subsample, self.model, winner.parameters
-            )
-            if adopted is not winner.parameters:
-                return adopted
-        self.spiked = give_spare_to_spike(winner, self.unspread, self.model)
-        return self.spiked or winner.parameters
+        return ranking
+
+    def _clear_cut(self, trials: list[Trial]) -> Trial | None:
+        """The first trial, mended if need be, if each component is one group, well apart."""
+        ranking = [trials[0].advance(_GROWN_STEPS)]
+        for _ in range(_MOST_REPAIRS + 1):
+            trial = ranking[0]
+            if trial.error or not trial.is_mostly_apart:
+                return None
+            if not self._can_split(trial):
+                return trial if trial.is_all_apart else None
+            if not self._move(ranking):
+                return None
+        return None
+
+    def _agreed(self, trials: list[Trial]) -> Trial | None:
+        """The optimum, if different starts all lead to it and its groups look Gaussian."""
+        if self.is_crowded or not trials[0].has_enough_rows:
+            return None
+        for trial in trials[1:]:
+            trial.advance(_GROWN_STEPS)
+        best = max(trials, key=lambda trial: trial.objective)
+        if any(trial.error or trial.disagreement(best) > _SAME_GROUPS for trial in trials):
+            return None
+        return best if self._looks_right(best) else None
+
+    def _looks_right(self, trial: Trial) -> bool:
+        """Whether each component has the shape of one Gaussian group."""
+        n_rows = self.subsample.weights.sum() / self.subsample.row_weight
+        if n_rows < _ROWS_PER_PARAMETER * self.model.count_parameters(
+            *trial.parameters.means.shape
+        ):
+            return False
+        return (
+            trial.has_enough_rows
+            and trial.kurtosis < _GAUSSIAN_KURTOSIS
+            and not self._can_split(trial)
+        )
+
+    def _can_split(self, trial: Trial) -> bool:
+        view = self.subsample.with_levels(view_from_within(self.subsample, trial.parameters))
+        return moves.can_split(trial, view, self.rng)
+
+    def _from_projection(self, effort: Effort) -> Parameters:
+        data, model = projected(self.subsample, self.model, self.n_components)
+        found = Search(data, model, self.n_components, self.rng).best_start(effort)
+        return self._from_division(scoring.evaluate(data.source, found.densities, BEST), self.model)
+
+    def _with_outliers(self, start: Parameters) -> Parameters:
+        if self.subsample.is_everything:
+            return start
+        return adopt_outliers(self.data.source, self.subsample, self.model, start)
 
     def _draw(self, size: int) -> Subsample:
         subsample = self.unspread = self.data.subsample(size)
@@ -94,29 +182,29 @@ class Search:
             else subsample
         )
 
-    def _race(self, effort: Effort) -> list[Trial]:
-        geometry, starts, error = self.model.geometry, [], FitError("No start could be made.")
+    def _trials(self, effort: Effort) -> Iterator[Trial | None]:
+        """One for each new division of the rows, made only when it is asked for."""
         for owners in divisions(
-            self.subsample,
-            self.model,
-            self.n_components,
-            effort.n_starts,
-            self.rng,
+            self.subsample, self.model, self.n_components, effort.n_starts, self.rng
         ):
             try:
-                starts.append(self._from_division(owners, self.model))
-            except FitError as failure:
-                error = failure
+                yield (
+                    None if owners is None else self._trial(self._from_division(owners, self.model))
+                )
+            except FitError as error:
+                self.error = error
+
+    def _race(self, trials: list[Trial], effort: Effort) -> list[Trial]:
         others = [*effort.other_fits, *self._simpler_fit(effort)]
-        starts = [self._grown(parameters.converted(geometry)) for parameters in others] + starts
-        if not starts:
-            raise error
-        trials = [self._trial(start) for start in starts]
+        trials = [
+            self._trial(self._grown(fit.converted(self.model.geometry))) for fit in others
+        ] + trials
+        if not trials:
+            raise self.error
         ranking = tournament(trials)
-        ranking[0].advance(_TRIAL_STEPS)
-        if len(trials) > len(
-            others
-        ):  # No merit makes up for a worse fit than the plainest start's.
+        ranking[0].advance(self.n_steps)
+        # No merit makes up for a worse fit than the plainest start's.
+        if len(trials) > len(others) and not self.is_crowded:
             plain = trials[len(others)].advance(_TRIAL_STEPS)
             self.bar = plain.objective - ROUGH_MARGIN
             ranking.sort(key=lambda trial: trial.objective < self.bar)
@@ -141,7 +229,12 @@ class Search:
         search = copy(self)
         search.model = tied
         try:
-            return [search._winner(search._race(Effort(n_starts=_SIMPLER_STARTS))).parameters]
+            effort = Effort(n_starts=_SIMPLER_STARTS)
+            return [
+                search._winner(
+                    search._race([*filter(None, search._trials(effort))], effort)
+                ).parameters
+            ]
         except FitError:
             return []
 
@@ -149,7 +242,11 @@ class Search:
         n_failures = 0
         for _ in range(_MOST_MOVES * patience):
             n_failures = 0 if self._move(ranking, n_failures) else n_failures + 1
-            if n_failures == patience:
+            if n_failures == patience or ranking[0].error:
+                break
+            if self.is_crowded and ranking[0].has_heavy_tails:  # There is no end to such moves.
+                break
+            if n_failures == 1 and not self.model.is_cautious and self._looks_right(ranking[0]):
                 break
         return ranking
 
@@ -163,13 +260,14 @@ class Search:
         else:
             points = view(self.subsample, int(rng.integers(2**16)), self.model.geometry, rng)
         count = int(rng.integers(1, 2 + self.n_components // 2))
+        most = self.n_components // _CROWDED_SPLITS if self.is_crowded else None
         try:
             grown = self._trial(
-                moves.split(leader, count, self.subsample.with_levels(points), rng)
+                moves.split(leader, count, self.subsample.with_levels(points), rng, most)
             ).advance(_GROWN_STEPS)
             if grown.error:
                 return False
-            rival = self._trial(moves.merge(grown, self.n_components)).chase(leader, _TRIAL_STEPS)
+            rival = self._trial(moves.merge(grown, self.n_components)).chase(leader, self.n_steps)
         except FitError:
             return False
         ranking.insert(
@@ -181,27 +279,27 @@ class Search:
         """Race the leaders again on a larger subsample, if luck could have ordered them."""
         n_rows, leaders = len(self.subsample.weights), ranking[:1]
         size = self.model.count_parameters(*ranking[0].parameters.means.shape)
-        luck = size / n_rows + _LUCK / n_rows**0.5
-        for trial in ranking[1:]:
+        for trial in (trial for trial in ranking[1:] if trial.objective > self.bar):
             gaps = [abs(leader.merit - trial.merit) for leader in leaders]
-            if len(leaders) < _MOST_LEADERS and gaps[0] < luck and min(gaps) > ROUGH_MARGIN:
-                leaders.append(trial)
-        larger = min(_LARGER * self.size, self.data.totals.n_rows // 3)
+            if len(leaders) < _MOST_LEADERS and min(gaps) > ROUGH_MARGIN:
+                spread = np.std(trial.ranking.score - ranking[0].ranking.score)
+                if (
+                    gaps[0] < _LUCK * (spread / n_rows**0.5 + size**0.5 / n_rows / 2)
+                    and min(map(trial.disagreement, leaders)) > _SAME_GROUPS
+                ):
+                    leaders.append(trial)
+        larger = min(_LARGER * self.size, self.data.totals.n_rows // 6)
         if len(leaders) > 1 and larger > 1.5 * n_rows:
-            self.subsample, self.bar = self._draw(larger), -np.inf
+            self.subsample, allowed = self._draw(larger), ranking[0].objective - self.bar
             ranking[:] = tournament([self._trial(leader.parameters) for leader in leaders])
-            ranking[0].advance(_TRIAL_STEPS)
+            self.bar = ranking[0].advance(self.n_steps).objective - allowed
             self._move(ranking)
 
     def _finished(self, ranking: list[Trial]) -> Trial:
         winner = self._winner(ranking)
-        step = winner.run.step
-        assert step
-        start = winner.model.thorough().maximize(
-            step.statistics, step.after._replace(is_feasible=False)
-        )
-        finished = Trial(self.subsample, self.model, start, is_long=True).advance(_MOST_STEPS)
-        return winner if finished.error else finished
+        if len(ranking) == 1 and winner.run.has_converged:
+            return winner
+        return finished(winner, self.model, self.data if self.subsample is self.unspread else None)
 
     def _winner(self, ranking: list[Trial]) -> Trial:
         winner = next((trial for trial in ranking if not trial.error), ranking[0])

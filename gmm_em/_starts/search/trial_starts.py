@@ -7,12 +7,14 @@ import numpy as np
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution.geometry import SPHERICAL, TIED, Geometry
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.stopping import MANY_COMPONENTS
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import fork_safe_openmp, serial_blas
 from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means
 
 _N_VIEWS = 4
+_CROWDED_ROUNDS = 2  # Of k-means, for many components. EM's own steps gain more for their cost.
 _ROWS_TO_WHITEN = 4  # For each column. With fewer, whitening makes all rows equally far apart.
 _NOISE_FRACTIONS = 0.05, 0.35, 0.15, 0.6  # Of the rows, the sparsest. Starts take them in turn.
 _NEIGHBOURS = 5  # A row is sparse if the last of these is far away.
@@ -50,8 +52,12 @@ def divisions(
     n_components: int,
     count: int,
     rng: np.random.Generator,
-) -> Iterator[Array]:
-    """Each row's component, or -1 for noise: by k-means, and with spikes set apart."""
+) -> Iterator[Array | None]:
+    """Each row's component, or -1 for noise: by k-means, and with spikes set apart.
+
+    None stands for a division that has come already.
+    """
+    n_rounds = K_MEANS_ROUNDS if n_components < MANY_COMPONENTS else _CROWDED_ROUNDS
     seen, is_noise = set(), np.zeros(len(subsample.weights), bool)
     sparseness = _sparseness(subsample) if model.noise else None
     for index in range(count):
@@ -64,15 +70,22 @@ def divisions(
         if points.shape[1] == 0 or (index + index // _N_VIEWS) % 2 == 0:
             points = subsample.with_levels(points)
         known = subsample.class_means(points)
+        if index == 1 and n_components >= MANY_COMPONENTS:
+            # Seeds in proportion to the density: k-means++ gives too few to tight regions.
+            points, chances = (
+                view(subsample, 0, model.geometry, rng),
+                subsample.weights / subsample.weights.sum(),
+            )
+            seeds = rng.choice(len(points), n_components - len(known), False, chances)
+            known = np.vstack([subsample.class_means(points), points[seeds]])
         draws = rng.random((n_components - len(known), SEED_TRIES))
-        owners = k_means(points, subsample.weights * ~is_noise, known, draws, K_MEANS_ROUNDS)
+        owners = k_means(points, subsample.weights * ~is_noise, known, draws, n_rounds)
         owners[is_noise] = -1
         signature = (
             np.bincount(owners + 1)[owners + 1].tobytes() + (owners[1:] == owners[:-1]).tobytes()
         )
-        if signature not in seen:
-            seen.add(signature)
-            yield owners
+        yield None if signature in seen else owners
+        seen.add(signature)
 
     # k-means cannot see a spike within a cluster.
     spikes = [column.spike for column in subsample.spread_ties if column.spike is not None]

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from gmm_em._backends import passes
 from gmm_em._backends.records import DISTANCES, RANKING, FitError
@@ -14,10 +15,11 @@ from gmm_em._distribution import scoring
 from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.run import Run
-from gmm_em._engine.stopping import ROUGHLY, Rule
+from gmm_em._engine.stopping import ROUGH_MARGIN, NearOptimum, Rule, crowded_margin
+from gmm_em._models.borrowing import borrowed_counts
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Step
-from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.arrays import Array, weighted_sum
 from gmm_em._runtime.threads import serial_blas
 
 SAME = 1e-4  # Merits this close count as one optimum.
@@ -26,6 +28,7 @@ _STEPS_PER_ROUND = 4
 _HOPE = 3  # A trial may yet gain this many times what it gained in its last round.
 # Under these tails, a component that only soaks up skew or a few wild rows gains little.
 _DEGREES_OF_FREEDOM = 5
+_APART = 0.025  # A mean doubt. Cutting one group in two leaves several times as much.
 _BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
 
@@ -49,11 +52,12 @@ class Trial:
         is_costly = len(subsample.weights) * start.densities.cost > _LEAP_COST
         self.run = Run(subsample.source, model, self.parameters, accelerate=is_long or is_costly)
         self.error: FitError | None = None
+        self.rule = NearOptimum(max(ROUGH_MARGIN, crowded_margin(start, len(subsample.weights))))
 
-    def advance(self, n_steps: int, rule: Rule = ROUGHLY) -> "Trial":
+    def advance(self, n_steps: int, rule: Rule | None = None) -> "Trial":
         if self.error is None:
             try:
-                self.parameters = self.run.finish(rule, n_steps).after
+                self.parameters = self.run.finish(rule or self.rule, n_steps).after
             except FitError as error:
                 self.error = error
             for name in "merit", "ranking":
@@ -66,7 +70,7 @@ class Trial:
         if self.error or self.run.has_converged:
             return self
         target = self.objective + (rival.merit - self.merit) / _HOPE
-        return self.advance(n_steps, partial(_is_hopeless, target))
+        return self.advance(n_steps, partial(_is_hopeless, target, self.rule))
 
     @property
     def objective(self) -> float:
@@ -93,12 +97,49 @@ class Trial:
     @property
     def has_heavy_tails(self) -> bool:
         """Whether the rows' kurtosis about their components is beyond chance (Mardia 1970)."""
-        weights, d = self.subsample.weights, self.parameters.means.shape[1]
-        if d == 0:
-            return False
-        mean, square = (np.average(self.ranking.distance**p, weights=weights) for p in (1, 2))
-        excess = square / max(mean * (mean + 2), 1e-300) - 1
-        return excess > _BEYOND_CHANCE * (8 / (d * (d + 2) * len(weights))) ** 0.5
+        n, d = len(self.subsample.weights), self.parameters.means.shape[1]
+        return d > 0 and self.kurtosis > _BEYOND_CHANCE * (8 / (d * (d + 2) * n)) ** 0.5
+
+    @property
+    def kurtosis(self) -> float:
+        """Its excess over a Gaussian's, as a fraction of that."""
+        distances, weights = self.ranking.distance, self.subsample.weights
+        mean, square = (
+            weighted_sum(weights, distances[:, None] ** p)[0] / weights.sum() for p in (1, 2)
+        )
+        return square / max(mean * (mean + 2), 1e-300) - 1
+
+    @property
+    def has_enough_rows(self) -> bool:
+        """Whether no component borrows. With fewer rows, almost any division looks good."""
+        weight, d = self.subsample.weights.sum(), self.parameters.means.shape[1]
+        rows = self.parameters.weights * (weight / self.subsample.row_weight)
+        own, pooled = borrowed_counts(self.model.covariance_model, rows, d)
+        return not (pooled or own.any())
+
+    def disagreement(self, other: "Trial") -> float:
+        """The fraction of the rows that are not where the other puts most of their group."""
+        n_outcomes, weights = len(self.parameters.weights) + 1, self.subsample.weights
+        pairs = self.ranking.first * n_outcomes + other.ranking.first
+        shared = np.bincount(pairs, weights, n_outcomes**2).reshape(n_outcomes, -1)
+        return 1 - min(shared.max(axis=0).sum(), shared.max(axis=1).sum()) / weights.sum()
+
+    @property
+    def is_mostly_apart(self) -> bool:
+        return (
+            self.has_enough_rows
+            and np.average(self._doubts, weights=self.subsample.weights) < _APART
+        )
+
+    @property
+    def is_all_apart(self) -> bool:
+        first, weights = self.ranking.first, self.subsample.weights
+        return bool(np.all(np.bincount(first, weights * (self._doubts - _APART)) < 0))
+
+    @property
+    def _doubts(self) -> Array:
+        """Each row's chance of belonging to its second likeliest component."""
+        return expit(-self.ranking.lead)
 
     @cached_property
     def merit(self) -> float:
@@ -116,7 +157,7 @@ class Trial:
         distances = np.maximum(ranking.distance, 0)
         tails = (_DEGREES_OF_FREEDOM + d) * np.log1p(distances / _DEGREES_OF_FREEDOM)
         scores = ranking.score + (distances - tails) / 2
-        return np.average(scores, weights=weights) + _separation(self.subsample, ranking.first)
+        return np.sum(scores * weights) / weights.sum() + _separation(self.subsample, ranking.first)
 
 
 def _own_distances(distances: Callable[[Block], Array], owners: Array, block: Block) -> Array:
@@ -135,9 +176,9 @@ def _separation(subsample: Subsample, owners: Array) -> float:
     return -np.log1p(-np.minimum(explained, _MOST_EXPLAINED)).sum() / 2
 
 
-def _is_hopeless(target: float, history: list[float], step: Step) -> bool:
+def _is_hopeless(target: float, rule: Rule, history: list[float], step: Step) -> bool:
     recent = history[-1] - history[-_STEPS_PER_ROUND]
-    return history[-1] + _HOPE * recent < target or ROUGHLY(history, step)
+    return history[-1] + _HOPE * recent < target or rule(history, step)
 
 
 def tournament(trials: list[Trial]) -> list[Trial]:
