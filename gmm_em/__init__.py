@@ -1,5 +1,6 @@
 """Gaussian mixtures fitted by EM: a fast, careful drop-in for scikit-learn's GaussianMixture."""
 
+from gmm_em._backends.compiled import compile_kernels
 from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
@@ -24,6 +25,7 @@ __all__ = [
     "Prior",
     "VariationalGaussianMixture",
     "bootstrap",
+    "compile_kernels",
     "e_step",
     "likelihood_ratio_test",
     "lower_bound",

@@ -228,6 +228,18 @@ print(kernel(np.ones((1, 2, 2))), len(kernel.dispatcher.stats.cache_hits))
 """
 
 
+def test_nothing_is_compiled_after_compiling_ahead():
+    from numba.core.event import install_recorder
+
+    gmm_em.compile_kernels()
+    kernels = compiled.fused.Kernel.instances
+    assert len(kernels) > 25
+    assert all("dispatcher" in vars(kernel) for kernel in kernels)
+    with install_recorder("numba:compile") as recorder:
+        EMGaussianMixture(3, covariance_type="VEV").fit(blobs()[0]).mixture_.marginal(0).ppf(0.1)
+    assert not recorder.buffer
+
+
 def test_a_damaged_cache_is_mended(tmp_path):
     assert run_python(ONE_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)) == "False 0"
     (code,) = tmp_path.rglob("*.nbc")

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import stored_table
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.mixture import GaussianMixture
@@ -106,6 +107,18 @@ def test_every_released_format_opens_whole(version):
         assert_close(model.score_samples(table), expected["scores"])
         assert_close(model.bic(table), expected["bic"])
         assert_close(model.partial_fit(table[1::2]).means_, expected["next_means"])
+
+
+@pytest.mark.parametrize("version", range(2, storage.FORMAT_VERSION + 1))
+def test_every_kind_of_stored_state_opens_whole(version):
+    folder = Path(__file__).parent / "data" / f"format_{version}"
+    expected = dict(np.load(folder / "further.npz"))
+    models = pickle.loads((folder / "further.pickle").read_bytes())
+    assert models.keys() == expected.keys()
+    for name, model in models.items():
+        saved = [model.load(folder / f"{name}.npz")] if hasattr(model, "load") else []
+        for copy in model, *saved:
+            np.testing.assert_allclose(stored_table.outputs(copy), expected[name], 1e-7, 1e-9)
 
 
 @pytest.mark.parametrize("kind", MODELS)

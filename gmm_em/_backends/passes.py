@@ -74,10 +74,10 @@ def choose_centres(densities: Densities, n_rows: float = math.inf) -> Array:
     """
     means = densities.means
     n_components, d = means.shape
-    if densities.is_shared:
-        return densities.origin
     if n_components == 1 or d == 0 or n_rows * densities.cost < _SHORTEST_SHORTCUT:
         return means
+    if densities.is_shared:
+        return densities.origin
     widest = min(_EXPANDED_COLUMNS_PER_COMPONENT * n_components, _MOST_EXPANDED_COLUMNS)
     if densities.is_dense and d > widest:
         return means

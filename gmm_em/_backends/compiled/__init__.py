@@ -22,6 +22,20 @@ if TYPE_CHECKING:
 __all__ = ["clustering", "constraints", "fused", "matrices", "quantiles", "screening"]
 
 
+def compile_kernels() -> None:
+    """Compile every kernel now and keep it on disk, so that no later fit waits for the compiler.
+
+    This is for building a container's image. The code suits this machine's processor, and
+    another kind compiles its own. ``NUMBA_CACHE_DIR`` says where it is kept.
+    """
+    from gmm_em._backends.compiled.compiling import Kernel
+
+    for name in __all__:
+        __getattr__(name)
+    for kernel in Kernel.instances:
+        kernel.load()
+
+
 def __getattr__(name: str) -> ModuleType:
     if name not in __all__:
         raise AttributeError(name)

@@ -9,7 +9,7 @@ from functools import cache, cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 import numpy as np
@@ -85,6 +85,14 @@ class Kernel:
     function: Function
     signature: tuple[Any, ...]
     modules: dict[str, ModuleType] = field(default_factory=dict)  # In place of its own globals.
+
+    instances: ClassVar[list["Kernel"]] = []
+
+    def __post_init__(self) -> None:
+        self.instances.append(self)
+
+    def load(self) -> Any:
+        return self.dispatcher
 
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)

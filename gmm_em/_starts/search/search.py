@@ -25,7 +25,7 @@ from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.projection import is_wide, projected
 from gmm_em._starts.search.spikes import give_spare_to_spike
 from gmm_em._starts.search.trial_starts import divisions, view, view_from_within
-from gmm_em._starts.search.trials import SAME, Trial, tournament
+from gmm_em._starts.search.trials import _ROWS_PER_PARAMETER, SAME, Trial, tournament
 
 _SIMPLER_STARTS = 4  # For the search with one covariance, whose winner joins the race.
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 4096, 32  # In the subsample.
@@ -36,7 +36,7 @@ _MOST_MOVES = 3  # Times as many as may fail in a row.
 _AGREEING_STARTS = 3  # One for each of the first views.
 _SAME_GROUPS = 0.03  # Trials that disagree on fewer of the rows have found one optimum.
 _GAUSSIAN_KURTOSIS = 0.15  # An excess that a slightly wrong covariance model alone can cause.
-_ROWS_PER_PARAMETER = 4  # With fewer, near optima differ too much for a shortcut.
+
 _MOST_REPAIRS = 3  # Moves by which a first start may become clear-cut.
 
 # Leaders race again, on a subsample this many times larger, if they are this many errors apart.

@@ -28,6 +28,7 @@ _STEPS_PER_ROUND = 4
 _HOPE = 3  # A trial may yet gain this many times what it gained in its last round.
 # Under these tails, a component that only soaks up skew or a few wild rows gains little.
 _DEGREES_OF_FREEDOM = 5
+_ROWS_PER_PARAMETER = 4  # With fewer, neighbouring optima can differ much.
 _APART = 0.025  # A mean doubt. Cutting one group in two leaves several times as much.
 _BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
@@ -117,6 +118,17 @@ class Trial:
         own, pooled = borrowed_counts(self.model.covariance_model, rows, d)
         return not (pooled or own.any())
 
+    @property
+    def support(self) -> float:
+        """From 0 to 1, as the rows become enough for the parameters."""
+        n_rows = self.subsample.weights.sum() / self.subsample.row_weight
+        return min(
+            n_rows
+            / _ROWS_PER_PARAMETER
+            / self.model.count_parameters(*self.parameters.means.shape),
+            1,
+        )
+
     def disagreement(self, other: "Trial") -> float:
         """The fraction of the rows that are not where the other puts most of their group."""
         n_outcomes, weights = len(self.parameters.weights) + 1, self.subsample.weights
@@ -128,7 +140,7 @@ class Trial:
     def is_mostly_apart(self) -> bool:
         return (
             self.has_enough_rows
-            and np.average(self._doubts, weights=self.subsample.weights) < _APART
+            and np.average(self._doubts, weights=self.subsample.weights) < _APART * self.support**2
         )
 
     @property
