@@ -17,9 +17,10 @@ from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from gmm_em import EMGaussianMixture
+from gmm_em import EMGaussianMixture, compile_kernels
 
 HELD_OUT = 0.2
+LONG_FIT = 30  # Seconds. Such a fit is mostly matrix products, and is not tried on one thread.
 SMALL_TABLES = {
     "faithful": 2, "iris": 3, "wine": 3, "crabs": 4, "penguins": 3, "quakes": 5, "olive": 9,
     "breast_cancer": 2, "Boston": 4, "xclara": 3, "digits": 10,
@@ -86,6 +87,8 @@ def peer_time(fit, X):
     for limit in None, 1:
         with threadpool_limits(limit):
             times.append(best_time(fit, X, budget=0.3, least=1))
+        if times[0] > LONG_FIT:
+            break
     return min(times)
 
 
@@ -97,7 +100,7 @@ def compare(part, problems, rng):
         ours, peer = (
             m(k, covariance_type=kind, random_state=0) for m in (EMGaussianMixture, GaussianMixture)
         )
-        seconds = best_time(ours.fit, X, budget=0.3)
+        seconds = best_time(ours.fit, X, budget=0.3, least=1 if k > 200 else 2)
         ratios.append(peer_time(peer.fit, X) / seconds)
         gains.append(ours.score(held_out) - peer.score(held_out))
         shape = f"{kind} {len(X):,} x {X.shape[1]}, K={k}"
@@ -142,6 +145,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print_machine()
+    compile_kernels()
     for name in arguments.parts:
         rng = np.random.default_rng(arguments.seed)
         if problems := parts[name](rng):

@@ -65,7 +65,7 @@ def test_a_reader_that_reuses_its_buffer(X):
             yield buffer
 
     models = [EMGaussianMixture(3, random_state=0) for _ in range(2)]
-    assert_same_model(models[0].fit_batches(read), models[1].fit(X), 1e-6)
+    assert_same_model(models[0].fit_batches(read), models[1].fit(X), 1e-10)
 
 
 def test_chunks_of_a_csv_file(X, tmp_path):

@@ -155,9 +155,8 @@ def screened_rows(monkeypatch):
     def spy(kernel):
         return lambda block, *arguments: counts.append(len(block[0])) or kernel(block, *arguments)
 
-    monkeypatch.setattr(
-        compiled.fused, "SCREENED", [[*map(spy, pair)] for pair in compiled.fused.SCREENED]
-    )
+    spies = {variant: spy(kernel) for variant, kernel in compiled.fused.SCREENED.items()}
+    monkeypatch.setattr(compiled.fused, "SCREENED", spies)
     return counts
 
 

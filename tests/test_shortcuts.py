@@ -64,11 +64,13 @@ def test_a_wide_table_is_searched_in_few_columns(kind, seed, rows_read):
     assert rows_read.count(X.shape) < 10
 
 
-def test_many_components_on_groups_of_every_size_beat_the_peer():
-    rng = np.random.default_rng(0)
-    X, held_out = np.split(rng.normal(size=(8000, 12)) * rng.lognormal(size=(8000, 1)), 2)
-    ours, peer = (
-        make(64, covariance_type="diag", random_state=0).fit(X)
-        for make in (EMGaussianMixture, GaussianMixture)
-    )
-    assert ours.score(held_out) > peer.score(held_out)
+def test_many_components_on_groups_of_every_size_beat_the_peer_in_the_mean():
+    gains = []
+    for rng in map(np.random.default_rng, range(6)):
+        X, held_out = np.split(rng.normal(size=(8000, 12)) * rng.lognormal(size=(8000, 1)), 2)
+        ours, peer = (
+            make(64, covariance_type="diag", random_state=0).fit(X)
+            for make in (EMGaussianMixture, GaussianMixture)
+        )
+        gains.append(ours.score(held_out) - peer.score(held_out))
+    assert np.mean(gains) > 0

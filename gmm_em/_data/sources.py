@@ -140,7 +140,7 @@ class RereadSource(Source):
 def _subsample(totals: RowTotals, size: int, favour: Favour | None, block: Block) -> list[Block]:
     xp, n = namespace(block.rows), block.rows.shape[0]
     if totals.n_rows <= size:
-        return [block.counted().on_host()]
+        return [joined([block.counted().on_host()])]  # A copy, since a reader may reuse its buffer.
     chance = size / totals.n_rows
     if block.weights is not None:  # Heavy rows are likelier, and so stand for fewer.
         chance = xp.clip(block.weights * (size / totals.weight), min=chance, max=1.0)

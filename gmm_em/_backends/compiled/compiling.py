@@ -157,8 +157,8 @@ def kernel(*signature: Any) -> Callable[[Function], Kernel]:
 
 
 def by_geometry(
-    function: Function, signature: Callable[[Any], tuple[Any, ...]], **modules: ModuleType
+    function: Function, signature: Callable[[Any], tuple[Any, ...]]
 ) -> tuple[Kernel, Kernel]:
     """Kernels for diagonal and for dense precision factors, whose type ``signature`` is given."""
     diagonal, dense = (signature(reads(axes, layout="A")) for axes in (2, 3))
-    return Kernel(function, diagonal, modules), Kernel(function, dense, modules)
+    return Kernel(function, diagonal), Kernel(function, dense)

@@ -120,13 +120,14 @@ def _run(
         centres,
         (cutoff, wanted, out, squares, depth),
     )
-    log_likelihood = way[has_levels][is_dense](*arguments)
+    variant = has_levels, densities.precision_factors.ndim
+    log_likelihood = way[variant](*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
     if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
     levels[3][:] = 0
-    log_likelihood = fused.WITH_GAPS[has_levels][is_dense](*arguments)
+    log_likelihood = fused.WITH_GAPS[variant](*arguments)
     if wanted == SCORES and block.labels is None and not has_levels:
         out[is_gap.all(axis=1)] = 0  # Exactly, where rounding would leave 1e-16.
     return log_likelihood

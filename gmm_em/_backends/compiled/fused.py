@@ -8,7 +8,7 @@ from numba import types
 from gmm_em._backends.compiled import levels as some_levels
 from gmm_em._backends.compiled import moments, posterior
 from gmm_em._backends.compiled import no_levels as levels  # As for `way`.
-from gmm_em._backends.compiled.compiling import Arrays, Kernel, Request, by_geometry, reads, writes
+from gmm_em._backends.compiled.compiling import Arrays, Kernel, Request, reads, writes
 from gmm_em._backends.compiled.vectors import LANES
 from gmm_em._backends.compiled.ways import centred as way  # Each kernel puts in its own.
 from gmm_em._backends.compiled.ways import expanded, screened, shared, with_gaps
@@ -63,13 +63,22 @@ def _signature(factors: types.Type) -> tuple[types.Type, ...]:
     )
 
 
-def _kernels(way: ModuleType) -> list[tuple[Kernel, Kernel]]:
-    """Indexed by whether there are categorical columns, and then by whether factors are dense."""
-    return [by_geometry(fused_pass, _signature, way=way, levels=m) for m in (levels, some_levels)]
+def _kernels(
+    way: ModuleType, factor_axes: tuple[int, ...] = (2, 3), takes_levels: bool = True
+) -> dict[tuple[bool, int], Kernel]:
+    """By whether there are categorical columns, and by the axes that the factors have."""
+    level_modules = {False: levels, True: some_levels} if takes_levels else {False: levels}
+    return {
+        (has_levels, axes): Kernel(
+            fused_pass, _signature(reads(axes, layout="A")), {"way": way, "levels": module}
+        )
+        for has_levels, module in level_modules.items()
+        for axes in factor_axes
+    }
 
 
-CENTRED = _kernels(way=way)
-EXPANDED = _kernels(way=expanded)
-SCREENED = _kernels(way=screened)
-SHARED = _kernels(way=shared)
-WITH_GAPS = _kernels(way=with_gaps)
+CENTRED = _kernels(way)
+EXPANDED = _kernels(expanded)
+SCREENED = _kernels(screened, takes_levels=False)
+SHARED = _kernels(shared, factor_axes=(3,))
+WITH_GAPS = _kernels(with_gaps)

@@ -11,7 +11,7 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._starts.search.trials import Trial
 
 _MOST_STEPS = 1000
-_FRACTION, _MOST_ROWS, _MOST_CELLS = 1 / 6, 2**17, 2**22  # Limits for the larger subsample.
+_FRACTION, _MOST_ROWS, _MOST_CELLS = 1 / 6, 2**17, 2**19  # Limits for the larger subsample.
 # A subsample's optimum is off by chance, so it is not worth finding closer than this part of that.
 _OF_CHANCE = 0.02
 _CRAWLING_MARGIN = 5e-6  # Steps cost little here, so they go on for longer than the final run's.

@@ -25,7 +25,7 @@ from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.projection import is_wide, projected
 from gmm_em._starts.search.spikes import give_spare_to_spike
 from gmm_em._starts.search.trial_starts import divisions, view, view_from_within
-from gmm_em._starts.search.trials import _ROWS_PER_PARAMETER, SAME, Trial, tournament
+from gmm_em._starts.search.trials import SAME, Trial, tournament
 
 _SIMPLER_STARTS = 4  # For the search with one covariance, whose winner joins the race.
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 4096, 32  # In the subsample.
@@ -149,13 +149,9 @@ class Search:
 
     def _looks_right(self, trial: Trial) -> bool:
         """Whether each component has the shape of one Gaussian group."""
-        n_rows = self.subsample.weights.sum() / self.subsample.row_weight
-        if n_rows < _ROWS_PER_PARAMETER * self.model.count_parameters(
-            *trial.parameters.means.shape
-        ):
-            return False
         return (
             trial.has_enough_rows
+            and trial.support == 1
             and trial.kurtosis < _GAUSSIAN_KURTOSIS
             and not self._can_split(trial)
         )
