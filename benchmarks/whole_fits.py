@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from gmm_em import EMGaussianMixture, compile_kernels
 
 HELD_OUT = 0.2
+FRESH_ROWS = 200_000  # Enough to show a difference of 1e-3 a row.
 LONG_FIT = 30  # Seconds. Such a fit is mostly matrix products, and is not tried on one thread.
 SMALL_TABLES = {
     "faithful": 2, "iris": 3, "wine": 3, "crabs": 4, "penguins": 3, "quakes": 5, "olive": 9,
@@ -27,7 +28,7 @@ SMALL_TABLES = {
 }  # fmt: skip
 
 
-def drawn(rng, count, rows, columns, components):
+def drawn(rng, count, rows, columns, components, n_fresh=None):
     """Log-uniform shapes of each covariance type in turn, with overlapping or separate groups."""
     for kind in islice(cycle(TYPES), count):
         ends = np.log([rows, columns, components]).T
@@ -36,7 +37,7 @@ def drawn(rng, count, rows, columns, components):
         yield (
             f"simulated, {separation} apart",
             kind,
-            simulated(int(n * 1.25), d, k, separation, seed),
+            simulated(n + (n_fresh or n // 4), d, k, separation, seed),
             k,
         )
 
@@ -113,12 +114,12 @@ def grid(rng):
     print_header("GridSearchCV, K = 1 to 10", "n_jobs", "s", "x sooner")
     X = simulated(50_000, 8, 5, 5, rng.integers(2**16))
     for n_jobs in 1, 2:
-        searches = (
+        ours, peer = (
             GridSearchCV(make(random_state=0), {"n_components": range(1, 11)}, n_jobs=n_jobs)
             for make in (EMGaussianMixture, GaussianMixture)
         )
-        ours, theirs = (best_time(search.fit, X, budget=0) for search in searches)
-        print_row("50,000 x 8", n_jobs, ours, theirs / ours)
+        seconds = best_time(ours.fit, X, budget=0)
+        print_row("50,000 x 8", n_jobs, seconds, peer_time(peer.fit, X) / seconds)
 
 
 def stopping(rng):
@@ -126,8 +127,8 @@ def stopping(rng):
     print_header("components", "fits", "training within 1e-4", "held-out within 1e-3", "passes")
     for name, n_spare in ("as many as the groups", 0), ("1 to 5 spare", 5):
         found = []
-        for _, kind, X, k in drawn(rng, 60, (2000, 100_000), (1, 12), (2, 6)):
-            held_out, X = np.split(X, [int(HELD_OUT * len(X))])
+        for _, kind, X, k in drawn(rng, 100, (2000, 100_000), (1, 12), (2, 6), FRESH_ROWS):
+            held_out, X = np.split(X, [FRESH_ROWS])
             k += n_spare and rng.integers(1, 1 + n_spare)
             model = EMGaussianMixture(k, covariance_type=kind, random_state=0).fit(X)
             n_iter, before = model.n_iter_, [model.score(X), model.score(held_out)]

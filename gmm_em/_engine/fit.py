@@ -27,6 +27,7 @@ class Beginning(NamedTuple):
     is_warm: bool = False
     is_near: bool = False  # Known to lie near an optimum, and not at a saddle.
     memory: Memory = ()
+    has_spare: Callable[[Step], bool] | None = None  # Asked of a run that turns out slow.
     #: Given a run's last step, where to begin again if the run has gone astray.
     instead: Callable[[Step], "Beginning | None"] = lambda step: None
 
@@ -94,11 +95,17 @@ def climb(
     if stopping.max_iter == 0:
         yield Result(beginning.model, beginning.parameters)
         return
+    has_spare = beginning.has_spare
     most_revisions = _MOST_REVISIONS if len(beginning.parameters.weights) < MANY_COMPONENTS else 1
     for n_revisions in range(most_revisions + 1):
         model, n_earlier = beginning.model, len(beginning.history)
         rule = stopping.rule(
-            data.source, model, beginning.parameters, beginning.is_warm, beginning.is_near
+            data.source,
+            model,
+            beginning.parameters,
+            beginning.is_warm,
+            beginning.is_near,
+            has_spare,
         )
         run = Run(
             data.source,

@@ -20,9 +20,12 @@ Rule = Callable[[list[float], Step], bool]
 # What tol="auto" means for each ``stop_on``, and for a first comparison of fits.
 AUTO_TOL = {"likelihood": 1e-6, "relative": 1e-8, "responsibilities": 1e-4}
 ROUGH_MARGIN = 1e-3
-# An accelerated run that outlasts so many passes is following a ridge, as a spare component does
-# after noise. By twice as many, its margin has grown to this.
+# An accelerated run that outlasts so many passes is following a ridge. By twice as many, its
+# margin has grown to this.
 _QUICK_PASSES, _CRAWLING_MARGIN = 6, 2e-5
+# A run that outlasts so many passes is asked whether it has a spare component. If so, its margin
+# is this part of what chance gains a fit, up to a limit that held-out rows hardly show.
+_SLOW_PASSES, _SPARE_OF_CHANCE, _MOST_SPARE_MARGIN = 10, 0.15, 4e-4
 MANY_COMPONENTS = 48  # From here on a fit is "crowded", and is searched and polished less.
 _OF_CHANCE = 0.25  # A crowded fit's margin, as a fraction of what chance alone gains it.
 _NO_GAIN = 1e-13  # A few units in the last place of a log-likelihood.
@@ -38,7 +41,13 @@ class Stopping(NamedTuple):
     margin: float | None = None  # For "auto", if less precision than usual will do.
 
     def rule(
-        self, source: Source, model: Model, start: Parameters, is_warm: bool, is_near: bool = False
+        self,
+        source: Source,
+        model: Model,
+        start: Parameters,
+        is_warm: bool,
+        is_near: bool = False,
+        has_spare: Callable[[Step], bool] | None = None,
     ) -> Rule:
         tol = AUTO_TOL[self.stop_on] if self.tol is None else self.tol
         if self.stop_on == "responsibilities":
@@ -50,19 +59,25 @@ class Stopping(NamedTuple):
         # Margins are per row that observes the scarcest column.
         scale = 1.0 if model.coverage is None else model.coverage.min()
         margin = max(self.margin or tol * scale, crowded_margin(start, source.totals.n_rows))
+        crawling = _CRAWLING_MARGIN * scale * self.accelerate
+        spare = min(
+            _SPARE_OF_CHANCE * _gained_by_chance(start, source.totals.n_rows), _MOST_SPARE_MARGIN
+        )
         return NearOptimum(
-            margin, is_warm, is_near, _CRAWLING_MARGIN * scale * self.accelerate, model.coverage
+            margin, is_warm, is_near, crawling, model.coverage, has_spare, spare * scale
         )
 
 
 def crowded_margin(parameters: Parameters, n_rows: int) -> float:
-    """Among many components some always creep. Chance gains a fit half a unit per parameter."""
-    if len(parameters.weights) < MANY_COMPONENTS:
-        return 0.0
-    n_numbers = parameters.means.size + parameters.covariances.size / (
-        1 + parameters.geometry.is_dense
-    )
-    return _OF_CHANCE * n_numbers / (2 * n_rows)
+    """Among many components some always creep, by far less than chance moves the fit."""
+    is_crowded = len(parameters.weights) >= MANY_COMPONENTS
+    return _OF_CHANCE * _gained_by_chance(parameters, n_rows) if is_crowded else 0.0
+
+
+def _gained_by_chance(parameters: Parameters, n_rows: int) -> float:
+    """What fitting noise adds to the objective per row: about half a unit for each parameter."""
+    n_covariances = parameters.covariances.size / (1 + parameters.geometry.is_dense)
+    return (parameters.means.size + n_covariances) / (2 * n_rows)
 
 
 @dataclass
@@ -75,9 +90,21 @@ class NearOptimum:
     crawling_margin: float = 0.0
 
     coverage: Array | None = None
+    has_spare: Callable[[Step], bool] | None = None
+    spare_margin: float = 0.0  # Takes the margin's place if a slow run has a spare component.
 
     def __call__(self, history: list[float], step: Step) -> bool:
-        return self._has_levelled(history, step) and self.allows(step)
+        if self._has_levelled(history, step) and self.allows(step):
+            return True
+        if (
+            self.has_spare
+            and len(history) > _SLOW_PASSES
+            and self.spare_margin > max(self.margin, self.crawling_margin)
+        ):
+            if self.has_spare(step):
+                self.margin = self.spare_margin
+            self.has_spare = None
+        return False
 
     def allows(self, step: Step) -> bool:
         """Steps in a scarce column gain next to nothing, however far they have to go."""

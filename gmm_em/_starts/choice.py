@@ -19,6 +19,7 @@ from gmm_em._starts.request import StartRequest
 from gmm_em._starts.search.drift import undo_drift
 from gmm_em._starts.search.pruning import pruned
 from gmm_em._starts.search.search import USUAL_EFFORT, Effort, Search
+from gmm_em._starts.search.spares import has_spare
 
 _BEFORE_PRUNING = Effort(n_starts=4, n_moves=1, is_rough=True)
 _ORDER_DIGITS = 3  # Means that agree to so many digits of the floor's width tie.
@@ -87,6 +88,10 @@ class Searched(Start):
         beginning = request.beginning(parameters)
         if not request.given.n_given:
             beginning = beginning._replace(is_near=True, memory=search.memory)
+            if not search.subsample.is_everything and not request.data.totals.n_labelled:
+                beginning = beginning._replace(
+                    has_spare=partial(has_spare, request.data, search.unspread, free)
+                )
         return beginning._replace(instead=partial(undo_drift, request, search.unspread, beginning))
 
     def order(self, parameters: Parameters) -> Array:

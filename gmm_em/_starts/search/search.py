@@ -34,7 +34,7 @@ _GROWN_STEPS = 4  # Between splitting and merging.
 _MOST_MOVES = 3  # Times as many as may fail in a row.
 
 _AGREEING_STARTS = 3  # One for each of the first views.
-_SAME_GROUPS = 0.03  # Trials that disagree on fewer of the rows have found one optimum.
+
 _GAUSSIAN_KURTOSIS = 0.15  # An excess that a slightly wrong covariance model alone can cause.
 
 _MOST_REPAIRS = 3  # Moves by which a first start may become clear-cut.
@@ -118,7 +118,7 @@ class Search:
             )
         if effort.n_searches > 1:
             ranking.sort(key=lambda trial: trial.merit, reverse=True)
-        if not (ranking[0].error or ranking[0].has_heavy_tails):
+        if len(ranking) > 1 and not (ranking[0].error or ranking[0].has_heavy_tails):
             # The groups are as Gaussian as the model says, so the likelihood can be trusted.
             ranking.sort(key=lambda trial: trial.objective, reverse=True)
         return ranking
@@ -137,13 +137,13 @@ class Search:
         return None
 
     def _agreed(self, trials: list[Trial]) -> Trial | None:
-        """The optimum, if different starts all lead to it and its groups look Gaussian."""
+        """The best trial, if different starts all do as well and its groups look Gaussian."""
         if self.is_crowded or not trials[0].has_enough_rows:
             return None
         for trial in trials[1:]:
             trial.advance(_GROWN_STEPS)
         best = max(trials, key=lambda trial: trial.objective)
-        if any(trial.error or trial.disagreement(best) > _SAME_GROUPS for trial in trials):
+        if any(trial.error or not trial.is_like(best) for trial in trials):
             return None
         return best if self._looks_right(best) else None
 
@@ -197,6 +197,13 @@ class Search:
         ] + trials
         if not trials:
             raise self.error
+        if (
+            len(trials) == 1
+            and effort.is_rough
+            and not effort.n_moves
+            and self.subsample.is_everything
+        ):
+            return trials  # There is nothing to compare, and the final run has the same rows.
         ranking = tournament(trials)
         ranking[0].advance(self.n_steps)
         # No merit makes up for a worse fit than the plainest start's.
@@ -279,10 +286,8 @@ class Search:
             gaps = [abs(leader.merit - trial.merit) for leader in leaders]
             if len(leaders) < _MOST_LEADERS and min(gaps) > ROUGH_MARGIN:
                 spread = np.std(trial.ranking.score - ranking[0].ranking.score)
-                if (
-                    gaps[0] < _LUCK * (spread / n_rows**0.5 + size**0.5 / n_rows / 2)
-                    and min(map(trial.disagreement, leaders)) > _SAME_GROUPS
-                ):
+                luck = _LUCK * (spread / n_rows**0.5 + size**0.5 / n_rows / 2)
+                if gaps[0] < luck and not any(map(trial.is_like, leaders)):
                     leaders.append(trial)
         larger = min(_LARGER * self.size, self.data.totals.n_rows // 6)
         if len(leaders) > 1 and larger > 1.5 * n_rows:

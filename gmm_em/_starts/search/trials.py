@@ -29,6 +29,8 @@ _HOPE = 3  # A trial may yet gain this many times what it gained in its last rou
 # Under these tails, a component that only soaks up skew or a few wild rows gains little.
 _DEGREES_OF_FREEDOM = 5
 _ROWS_PER_PARAMETER = 4  # With fewer, neighbouring optima can differ much.
+_SAME_GROUPS = 0.97  # Of the rows. Trials that group so many alike have found one optimum.
+_OF_CHANCE = 0.15  # Trials this close, as a part of what chance gains a fit, are as good.
 _APART = 0.025  # A mean doubt. Cutting one group in two leaves several times as much.
 _BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
@@ -129,12 +131,19 @@ class Trial:
             1,
         )
 
-    def disagreement(self, other: "Trial") -> float:
-        """The fraction of the rows that are not where the other puts most of their group."""
+    def is_like(self, other: "Trial") -> bool:
+        """Whether it has found the same groups, or differs only as spare components make it."""
+        n_parameters = self.model.count_parameters(*self.parameters.means.shape)
+        chance = n_parameters / (2 * len(self.subsample.weights))
+        if (
+            abs(self.objective - other.objective) < _OF_CHANCE * chance
+            and not other.has_heavy_tails
+        ):
+            return True
         n_outcomes, weights = len(self.parameters.weights) + 1, self.subsample.weights
         pairs = self.ranking.first * n_outcomes + other.ranking.first
         shared = np.bincount(pairs, weights, n_outcomes**2).reshape(n_outcomes, -1)
-        return 1 - min(shared.max(axis=0).sum(), shared.max(axis=1).sum()) / weights.sum()
+        return min(shared.max(axis=axis).sum() for axis in (0, 1)) > _SAME_GROUPS * weights.sum()
 
     @property
     def is_mostly_apart(self) -> bool:
