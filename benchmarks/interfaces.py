@@ -23,7 +23,6 @@ from common import (
 )
 from datasets import real, simulated
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from gmm_em import EMGaussianMixture
@@ -132,25 +131,6 @@ def scaling():
     print_row("matrix product", "", "", alone / best_time(np.matmul, square, square))
 
 
-def search():
-    X = simulated(50_000, 8, 5, 6)
-    print_header(
-        "GridSearchCV, K = 1 to 10", "seconds", "scikit-learn's", "speed-up", "best score's gain"
-    )
-
-    def searched(make, n_jobs, **options):
-        grid = GridSearchCV(make(random_state=0, **options), {"n_components": range(1, 11)})
-        grid.set_params(n_jobs=n_jobs).fit(X[:200])  # Starts the workers.
-        return timed(grid.fit, X)[0], grid.best_score_
-
-    for n_jobs in 1, 2:
-        theirs, their_score = searched(GaussianMixture, n_jobs)
-        for tol in "auto", 1e-3:
-            ours, score = searched(EMGaussianMixture, n_jobs, tol=tol)
-            gain = f"{score - their_score:+.4f}"
-            print_row(f"n_jobs={n_jobs}, tol={tol}", ours, theirs, theirs / ours, gain)
-
-
 def startup():
     def script(module, name, cache):
         code = f"from sklearn.datasets import load_iris; from {module} import {name}; "
@@ -169,6 +149,6 @@ def startup():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print_machine()
-    parts = {part.__name__: part for part in (methods, small, inputs, scaling, search, startup)}
+    parts = {part.__name__: part for part in (methods, small, inputs, scaling, startup)}
     for part in sys.argv[1:] or parts:
         parts[part]()

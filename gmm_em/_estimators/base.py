@@ -34,7 +34,7 @@ from gmm_em._models.covariance_models import covariance_model
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
 from gmm_em._starts.request import StartRequest
-from gmm_em._starts.search.search import Effort
+from gmm_em._starts.search.effort import Effort
 
 
 class FitStep(NamedTuple):

@@ -40,7 +40,7 @@ from gmm_em._starts.choice import choose_start
 from gmm_em._starts.moments import sample_moments
 from gmm_em._starts.named import NAMED_STARTS
 from gmm_em._starts.request import StartRequest
-from gmm_em._starts.search.search import USUAL_EFFORT, Effort
+from gmm_em._starts.search.effort import USUAL_EFFORT, Effort
 
 _INITIAL_VALUES = {
     "weights": "weights_init",

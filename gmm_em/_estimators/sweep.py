@@ -24,7 +24,7 @@ from gmm_em._estimators.plan import Plan
 from gmm_em._models.degeneracy import has_collapsed
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._starts.choice import Searched, choose_start
-from gmm_em._starts.search.search import Effort
+from gmm_em._starts.search.effort import Effort
 
 _FIRST_MODEL = Effort(n_starts=4, n_moves=0, is_rough=True)
 _LATER_MODEL = Effort(n_starts=0, n_moves=0, is_rough=True)

@@ -28,7 +28,7 @@ from gmm_em._inference.likelihood_ratio import LikelihoodRatioResult, run_test
 from gmm_em._inference.resampling import Resampling
 from gmm_em._runtime.arrays import default_errstate
 from gmm_em._starts.choice import choose_start
-from gmm_em._starts.search.search import Effort
+from gmm_em._starts.search.effort import Effort
 
 # The test needs hundreds of fits. It is exact for any search, if the data get the same one.
 _TESTED = Effort(n_starts=2, n_moves=0, is_rough=True)

@@ -17,8 +17,9 @@ from gmm_em._starts.named import NamedStarts
 from gmm_em._starts.partly_given import around_given_means, matched_to_given
 from gmm_em._starts.request import StartRequest
 from gmm_em._starts.search.drift import undo_drift
+from gmm_em._starts.search.effort import USUAL_EFFORT, Effort
 from gmm_em._starts.search.pruning import pruned
-from gmm_em._starts.search.search import USUAL_EFFORT, Effort, Search
+from gmm_em._starts.search.search import Search
 from gmm_em._starts.search.spares import has_spare
 
 _BEFORE_PRUNING = Effort(n_starts=4, n_moves=1, is_rough=True)

@@ -20,7 +20,7 @@ from gmm_em._estimators.base import BaseMixture, rolled_back_on_failure
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._runtime.threads import shared_helpers
-from gmm_em._starts.search.search import Effort
+from gmm_em._starts.search.effort import Effort
 
 AnyMixture = BaseMixture | EMGaussianMixtureIC
 
