@@ -1,6 +1,6 @@
 """Speed through each method and each kind of input.
 
-python benchmarks/interfaces.py [methods] [small] [inputs] [scaling] [search] [startup]
+python benchmarks/interfaces.py [methods] [small] [inputs] [scaling] [startup]
 """
 
 import os

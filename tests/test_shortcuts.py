@@ -1,7 +1,9 @@
 """What the "auto" settings leave undone changes the time, and not the answer."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist
 from sklearn.datasets import make_blobs
 from sklearn.mixture import GaussianMixture
 from support import CLASSIC, assert_recovers, blobs
@@ -74,3 +76,36 @@ def test_many_components_on_groups_of_every_size_beat_the_peer_in_the_mean():
         )
         gains.append(ours.score(held_out) - peer.score(held_out))
     assert np.mean(gains) > 0
+
+
+def uneven_groups(k, d, seed):
+    """Of 30 to 600 rows each, at least 12 deviations apart."""
+    rng = np.random.default_rng(seed)
+    means, sizes = rng.normal(size=(k, d)), np.geomspace(30, 600, k).astype(int)
+    labels = rng.permutation(np.arange(k).repeat(sizes))
+    return means[labels] * 12 / pdist(means).min() + rng.normal(size=(len(labels), d)), labels
+
+
+@pytest.mark.parametrize(
+    ("k", "d", "kind"), [(48, 50, "diag"), (100, 10, "full"), (100, 2, "full")]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_many_uneven_groups_are_all_found(k, d, kind, seed):
+    X, labels = uneven_groups(k, d, seed)
+    found = EMGaussianMixture(k, covariance_type=kind, random_state=seed).fit_predict(X)
+    assert_recovers(found, labels, 0.999)
+
+
+def test_a_random_text_column_leaves_many_groups():
+    X, labels = uneven_groups(60, 4, 0)
+    table = pd.DataFrame(X, columns=list("abcd")).assign(e=np.resize(list("wxyz"), len(X)))
+    assert_recovers(EMGaussianMixture(60, random_state=0).fit_predict(table), labels, 0.999)
+
+
+@pytest.mark.parametrize("d", [2, 10])
+@pytest.mark.parametrize("seed", range(3))
+def test_several_rare_groups_each_get_a_component(d, seed):
+    sizes = [50_000, 30_000, 10_000, 40, 25, 15]
+    labels = np.arange(6).repeat(sizes)
+    X = 15 * labels[:, None] + np.random.default_rng(seed).normal(size=(len(labels), d))
+    assert np.bincount(EMGaussianMixture(6, random_state=seed).fit_predict(X)).tolist() == sizes

@@ -6,6 +6,7 @@ from io import BytesIO
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from scipy import stats
@@ -314,3 +315,41 @@ def test_a_typing_error_throws_no_fill_out_of_range():
     X = blobs()[0] @ np.tril(np.ones((3, 3)))
     filled = MixtureImputer(random_state=0).fit(X).transform([[np.nan, 1000, 0]])
     assert X[:, 0].min() <= filled[0, 0] <= X[:, 0].max()
+
+
+@pytest.mark.parametrize(
+    ("labels", "marker"),
+    [
+        (pd.Series(["a", "b", None], dtype="string"), pd.NA),
+        (pl.Series(["a", "b", None]), np.nan),
+        (pd.Series([4, 7, None], dtype="Int64"), np.nan),
+        ([4, 7, "?"], "?"),
+        (["a", "b", -1], -1),
+    ],
+)
+def test_any_marker_of_unknown_labels(labels, marker):
+    X, groups = blobs(k=2)
+    picks = np.where(np.arange(400) % 2, groups, 2)
+    y = [labels[i] for i in picks] if isinstance(labels, list) else labels[picks]
+    fitted = MixtureClassifier(EMGaussianMixture(), unlabelled=marker).fit(X, y)
+    assert fitted.classes_.tolist() == list(labels[:2])
+    assert np.mean(fitted.predict(X) == fitted.classes_[groups]) > 0.99
+
+
+@pytest.mark.parametrize("null", [None, np.nan, pd.NaT])
+def test_one_row_with_no_date_gets_a_date(null):
+    table = mixed_table()[0].assign(day=pd.date_range("2020-01-01", periods=300))
+    filled = MixtureImputer(random_state=0).fit(table).transform(table[:1].assign(day=null))
+    assert filled["day"][0].year == 2020
+
+
+@pytest.mark.parametrize("make", [pl.from_pandas, pa.Table.from_pandas])
+def test_a_mixed_table_of_another_library_comes_out_in_pandas(make):
+    table = mixed_table()[0]
+    table = make(table.assign(a=table["a"].round().astype("Int64")))
+    imputer = MixtureImputer(random_state=0).fit(table)
+    for filled in (
+        imputer.transform(table).to_pandas(),
+        imputer.set_output(transform="pandas").transform(table),
+    ):
+        assert (filled.dtypes[["a", "b", "c"]] == "float64").all()

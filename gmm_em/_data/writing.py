@@ -31,7 +31,10 @@ def with_gaps_filled(
             _filled(frame[:, places[j]], is_gap[:, j], completed[:, j], units[j]) for j in positions
         ]
         columns += [_with_levels(frame[:, j], *rest) for j, *rest in level_columns]
-        native = frame.clone().with_columns(columns).to_native()
+        result = frame.clone().with_columns(columns)
+        native = result.to_native()
+        if frame.implementation.is_pyarrow() and result.schema != frame.schema:
+            native = native.replace_schema_metadata()  # It would give pandas the old dtypes.
         return native if type(native) is type(original) else _as_arrow_batch(native)
 
     cells = as_array(original)
@@ -57,7 +60,7 @@ def _filled(column: Any, is_gap: Array, completed: Array, unit: str) -> Any:
         return nw.new_series("", values, backend=column.implementation).alias(column.name)
 
     dtype, fills = column.dtype, series(_like(column, completed, unit))
-    if not (dtype.is_float() or dtype.is_temporal()):
+    if not (dtype.is_temporal() or (dtype.is_float() and fills.dtype.is_float())):
         return fills
     if getattr(dtype, "time_zone", None):
         fills = fills.dt.replace_time_zone("UTC").dt.convert_time_zone(dtype.time_zone)
@@ -95,7 +98,10 @@ def _level_fills(column: Any, levels: tuple[Any, ...], codes: Array) -> tuple[Ar
 
 def _like(column: Any, numbers: Array, unit: str) -> Array:
     """The numbers as times in the column's own unit, if it holds times."""
-    own = NUMBER if unit == NUMBER else read_column(column, "X")[1]
+    own = NUMBER
+    if unit != NUMBER:  # A column of nothing but nulls need not know that it is for times.
+        values, own = read_column(column, "X")
+        own = own or (unit if np.isnan(values).all() else NUMBER)
     return numbers.astype(np.float64) if own == NUMBER else as_times(numbers, unit, own)
 
 

@@ -203,11 +203,14 @@ class EMGaussianMixtureIC(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
             template.random_state = seed_from(self.random_state)
         return template
 
-    def _candidates(self, template: EMGaussianMixture, source: Source) -> list[Candidate]:
+    def _counts(self) -> list[int]:
         read, counts = Arguments(self), _listed(self.n_components)
         is_valid = bool(counts) and all(isinstance(k, Integral) and int(k) > 0 for k in counts)
         read.require("n_components", is_valid, "a positive int, or a sequence of them")
-        names = _listed(self.covariance_types)
+        return counts
+
+    def _candidates(self, template: EMGaussianMixture, source: Source) -> list[Candidate]:
+        read, counts, names = Arguments(self), self._counts(), _listed(self.covariance_types)
         if names == ["all"]:
             names = (
                 list(MCLUST_MODELS)

@@ -25,7 +25,7 @@ from gmm_em._starts.search.effort import Effort
 AnyMixture = BaseMixture | EMGaussianMixtureIC
 
 # A mixture that is only to predict needs neither the best optimum nor the last digits of it.
-_QUICK = Effort(n_starts=1, n_moves=0, is_rough=True)
+QUICK = Effort(n_starts=1, n_moves=0, is_rough=True)
 
 
 class MixtureTask(BaseEstimator):
@@ -84,10 +84,10 @@ def mixture_in(estimator: Any) -> Any:
 
 
 def fitted_quickly(
-    source: Source, n_components: int, covariance_type: str, seed: int
+    source: Source, n_components: int, covariance_type: str, seed: int, effort: Effort = QUICK
 ) -> EMGaussianMixture:
     model = EMGaussianMixture(n_components, covariance_type=covariance_type, random_state=seed)
-    return fit_mixture(model, source, is_quick=True)
+    return model._fit(source, effort)
 
 
 def refitted(model: Any, source: Source, is_quick: bool = True) -> Any:
@@ -100,7 +100,7 @@ def refitted(model: Any, source: Source, is_quick: bool = True) -> Any:
 
 
 def fit_mixture(model: Any, source: Source, is_quick: bool) -> Any:
-    return model._fit(source, _QUICK) if is_quick else mixture_in(model.fit(source))
+    return model._fit(source, QUICK) if is_quick else mixture_in(model.fit(source))
 
 
 def require_targets(task: MixtureTask, y: Any) -> None:

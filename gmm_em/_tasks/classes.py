@@ -75,7 +75,7 @@ def class_probabilities(
 def _counts_for(template: Any, most: float) -> Any:
     most = max(int(most), 1)
     if isinstance(template, EMGaussianMixtureIC):
-        return sorted({min(count, most) for count in np.ravel(template.n_components).tolist()})
+        return sorted({min(count, most) for count in template._counts()})
     return min(Arguments(template).count("n_components", 1), most)
 
 

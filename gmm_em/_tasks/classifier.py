@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from itertools import compress
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import assert_all_finite, check_consistent_length, column_or_1d
 
+from gmm_em._data.categories import factorise, level_array
 from gmm_em._data.columns import Columns
 from gmm_em._data.in_memory import DerivedSource
 from gmm_em._distribution.sampling import seed_from
@@ -114,23 +114,25 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
 
     def _encoded(self, y: Any, source: DerivedSource) -> Array:
         """Set ``classes_``, and return each row's position there, or -1."""
-        if (
-            isinstance(y, list | tuple)
-            and isinstance(self.unlabelled, Real)
-            and any(isinstance(label, str) for label in y)
-        ):
-            y = np.array(y, object)  # Or NumPy would make text of the number too.
-        y = column_or_1d(y, warn=True)
+        is_listed = isinstance(y, list | tuple) and self.unlabelled is not None
+        y = column_or_1d(
+            np.array(y, object) if is_listed else y, warn=True
+        )  # Text may mix with numbers.
         check_consistent_length(source.block.rows, y)
-        is_known = np.ones(len(y), bool)
-        if self.unlabelled is not None:
-            is_known = (y != self.unlabelled) & ((y == y) | (self.unlabelled == self.unlabelled))
-        if not (is_known & (source.weights > 0)).any():
+        codes, values = factorise(y)
+        marks_nulls = factorise(np.array([self.unlabelled], object))[0][0] < 0
+        if codes.min() < 0 and (self.unlabelled is None or not marks_nulls):
+            raise ValueError(
+                "Input y contains NaN or a null. To fit such rows, pass unlabelled=np.nan."
+            )
+        is_class = np.array([marks_nulls or value != self.unlabelled for value in values], bool)
+        labels = np.r_[np.where(is_class, is_class.cumsum() - 1, -1), -1][codes]
+        if not source.weights[labels >= 0].any():
             raise ValueError(f"No row has a class: every label is unlabelled={self.unlabelled!r}.")
-        assert_all_finite(y[is_known], input_name="y")
-        check_classification_targets(y[is_known])
-        labels = np.full(len(y), -1)
-        self.classes_, labels[is_known] = np.unique(y[is_known], return_inverse=True)
+        classes = list(compress(values, is_class))
+        self.classes_ = level_array(classes) if y.dtype == object else np.array(classes, y.dtype)
+        assert_all_finite(self.classes_, input_name="y")
+        check_classification_targets(self.classes_[labels[labels >= 0]])
         return labels
 
     def _priors(self) -> Array | None:

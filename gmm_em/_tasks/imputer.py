@@ -4,9 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from gmm_em._data.columns import Columns
+from gmm_em._data.tables import as_frame
 from gmm_em._distribution.imputing import impute
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.arguments import Arguments
@@ -75,8 +77,16 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureTask):
         if not (source.columns.categories or any(source.columns.units or ())):
             source.original = source.block.rows.astype(source.dtype, copy=False)
         if self.sample_posterior:
-            return self.estimator_.impute(source, 1, self.random_state)[0]
-        return impute(source, mixture_in(self.estimator_)._densities(), self._limits)
+            filled = self.estimator_.impute(source, 1, self.random_state)[0]
+        else:
+            filled = impute(source, mixture_in(self.estimator_)._densities(), self._limits)
+        # set_output would make objects of another library's columns.
+        wanted = getattr(self, "_sklearn_output_config", {}).get(
+            "transform", get_config()["transform_output"]
+        )
+        if wanted != "default" and (frame := as_frame(filled)) is not None:
+            return getattr(frame, f"to_{wanted}")()
+        return filled
 
     def _columns(self) -> Columns:
         return mixture_in(self.estimator_)._columns()

@@ -22,13 +22,15 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._runtime.arrays import Array, default_errstate
 from gmm_em._runtime.threads import serial_blas
+from gmm_em._starts.search.effort import Effort
 from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in, require_targets
 from gmm_em._tasks.folds import folds
 
-# The default tries these in turn, until held-out targets have twice been no likelier.
-_COUNTS, _PATIENCE = (2, 3, 4, 6, 8, 12, 16, 24), 2
+# The default tries these in turn, until held-out targets have thrice been no likelier.
+_COUNTS, _PATIENCE = (2, 3, 4, 6, 8, 12, 16, 24), 3
 _ROWS_PER_COLUMN = 3  # That each of several components needs.
 _N_FOLDS = 4
+_EFFORT = Effort(n_starts=4, n_moves=1, is_rough=True)  # One k-means start can miss a branch.
 
 
 class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
@@ -129,14 +131,14 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
                 tried
             ):
                 break
-        return fitted_quickly(joint, best, "full", seed)
+        return fitted_quickly(joint, best, "full", seed, _EFFORT)
 
     def _held_out_fit(
         self, count: int, seed: int, train: DerivedSource, test: DerivedSource
     ) -> float:
         """The log-likelihood of the targets given the inputs."""
         try:
-            densities = fitted_quickly(train, count, "full", seed)._densities()
+            densities = fitted_quickly(train, count, "full", seed, _EFFORT)._densities()
         except ValueError:  # These rows lack a column.
             return 0.0
         (inputs := test.block.rows.copy())[:, -self._n_targets() :] = np.nan

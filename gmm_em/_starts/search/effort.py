@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from gmm_em._distribution.parameters import Parameters
 
 # Each start of many components is itself a sample of many small choices, so starts differ little.
-_CROWDED_STARTS, _CROWDED_MOVES = 2, 1
+_CROWDED_STARTS = 2
 
 
 class Effort(NamedTuple):
@@ -17,9 +17,7 @@ class Effort(NamedTuple):
     other_fits: Sequence[Parameters] = ()  # To race as well.
 
     def when_crowded(self) -> Self:
-        return self._replace(
-            n_starts=min(self.n_starts, _CROWDED_STARTS), n_moves=min(self.n_moves, _CROWDED_MOVES)
-        )
+        return self._replace(n_starts=min(self.n_starts, _CROWDED_STARTS))
 
 
 USUAL_EFFORT = Effort()

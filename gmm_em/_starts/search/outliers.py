@@ -1,19 +1,20 @@
 """The rows that a model explains worst: a subsample may have missed their whole cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import DISTANCES, SCORES, Densities
+from gmm_em._backends.records import DISTANCES, SCORES, Densities, FitError
 from gmm_em._data.blocks import Block, joined
 from gmm_em._data.sources import Source
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution import scoring
 from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.loop import em_step
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array, namespace, to_host
 from gmm_em._starts.search import moves
@@ -21,6 +22,7 @@ from gmm_em._starts.search.trials import Trial
 
 _MOST_OUTLIERS, _MOST_GROUPS = 512, 8  # Each group may cost a scoring pass over all the rows.
 _LIGHT = 0.01  # A lighter component is a rare group that the subsample did hit.
+_FEWEST_SURE = 24  # Rows of the subsample.
 _GROWN_STEPS, _MERGED_STEPS = 4, 15
 _PATIENCE = 2  # Newcomers that may fail to pay in a row.
 _GROUP_MARGIN = 6  # Standard deviations beyond those at which two rows of a component usually lie.
@@ -34,7 +36,12 @@ def adopt_outliers(
     """Give each group of outliers a component, then merge back as all the rows judge best."""
     if model.geometry is EMPTY:
         return parameters
-    outliers, limit = _find_outliers(source, subsample, model.prepare(parameters))
+    # A component with very few of the subsample's rows may lie across several rare groups.
+    is_light = parameters.weights < min(_LIGHT, parameters.weights.max())
+    is_unsure = is_light & (parameters.weights * len(subsample.weights) < _FEWEST_SURE)
+    is_unsure &= not (len(subsample.classes) or model.noise or is_unsure.sum() > _MOST_GROUPS)
+    outliers, limit = _find_outliers(source, subsample, model.prepare(parameters.take(~is_unsure)))
+
     if np.sum(limit - outliers.scores) < _LEAST_SHORTFALL:
         return parameters
     n_components = len(parameters.weights)
@@ -50,8 +57,9 @@ def adopt_outliers(
 
     # A spare component that fits the subsample's noise looks better there than it is, so the
     # newcomers are spared one by one until twice it has not paid.
-    light = np.flatnonzero(parameters.weights < _LIGHT)
-    best, record, last_gain, tried = parameters, outliers.log_likelihood, 0, set()
+    light = np.flatnonzero(is_light & ~is_unsure)
+    judged = partial(_judged, source, replace(model, search_row_weight=source.totals.row_weight))
+    best, record, last_gain, tried = parameters, judged(parameters), 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
         spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
         shrunk = moves.merge(trial, n_components, spared)
@@ -60,12 +68,21 @@ def adopt_outliers(
             continue
         tried.add(signature)
         if not (rival := Trial(enlarged, model, shrunk).advance(_MERGED_STEPS)).error:
-            log_likelihood = scoring.log_likelihood(source, model.prepare(rival.parameters))[0]
+            log_likelihood = judged(rival.parameters)
             if log_likelihood > record:
                 best, record, last_gain = rival.parameters, log_likelihood, n_spared
-        if n_spared >= last_gain + _PATIENCE:
+        if n_spared >= max(last_gain, is_unsure.sum()) + _PATIENCE:
             break
     return best
+
+
+def _judged(source: Source, model: GaussianModel, parameters: Parameters) -> float:
+    """The log-likelihood after a step. Before it, a subsample's noise would swamp a rare group."""
+    try:
+        after = em_step(source, model, parameters).after
+    except FitError:
+        return -np.inf
+    return scoring.log_likelihood(source, model.prepare(after))[0]
 
 
 def _gathering_places(
@@ -88,15 +105,13 @@ def _gathering_places(
 class Outliers:
     block: Block
     scores: Array
-    log_likelihood: float  # Of all the rows that these were found among.
 
     def __add__(self, other: Self) -> "Outliers":
         block, scores = joined([self.block, other.block]), np.r_[self.scores, other.scores]
-        total = self.log_likelihood + other.log_likelihood
         if len(scores) <= _MOST_OUTLIERS:
-            return Outliers(block, scores, total)
+            return Outliers(block, scores)
         worst = scores.argsort(kind="stable")[:_MOST_OUTLIERS]
-        return Outliers(block.take(worst), scores[worst], total)
+        return Outliers(block.take(worst), scores[worst])
 
 
 def _find_outliers(
@@ -112,10 +127,10 @@ def _find_outliers(
 def _block_outliers(densities: Densities, limit: float, block: Block) -> Outliers:
     xp, block = namespace(block.rows), block.counted()
     if block.rows.shape[0] == 0:
-        return Outliers(block.on_host(), np.empty(0), 0.0)
+        return Outliers(block.on_host(), np.empty(0))
     scores = passes.evaluate(densities, SCORES, block)
     if xp.count_nonzero(scores < limit) > _MOST_OUTLIERS:
         limit = xp.sort(scores)[_MOST_OUTLIERS]
     is_outlier = scores < limit
-    total = float(xp.sum(scores if block.weights is None else scores * block.weights))
-    return Outliers(block.take(is_outlier).on_host(), to_host(scores[is_outlier]), total)
+
+    return Outliers(block.take(is_outlier).on_host(), to_host(scores[is_outlier]))

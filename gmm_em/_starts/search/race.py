@@ -75,7 +75,9 @@ class Race:
             n_failures = 0 if self.move(ranking, n_failures) else n_failures + 1
             if n_failures == patience or ranking[0].error:
                 break
-            if self.is_crowded and ranking[0].has_heavy_tails:  # There is no end to such moves.
+            if (
+                self.is_crowded and not ranking[0].shows_groups
+            ):  # It would reward moves without end.
                 break
             if n_failures == 1 and not self.model.is_cautious and self.looks_right(ranking[0]):
                 break
@@ -87,12 +89,18 @@ class Race:
         if leader.error:
             return False
         if n_failures == 0:
-            points = self._seen_from(leader.parameters)
+            points = view_from_within(self.subsample, leader.parameters)
         else:
             points = view(self.subsample, int(rng.integers(2**16)), self.model.geometry, rng)
+        # Levels always seem to hold two groups, and would hide those that the numbers hold.
+        if n_failures % 2 or points.shape[1] == 0:
             points = self.subsample.with_levels(points)
         count = int(rng.integers(1, 2 + self.n_components // 2))
-        most = self.n_components // _CROWDED_SPLITS if self.is_crowded else None
+        most = (
+            self.n_components // _CROWDED_SPLITS
+            if self.is_crowded and not leader.shows_groups
+            else None
+        )
         try:
             grown = self.trial(moves.split(leader, count, points, rng, most)).advance(FIRST_STEPS)
             if grown.error:

@@ -15,13 +15,16 @@ from gmm_em._starts.search.effort import Effort
 from gmm_em._starts.search.finishing import finished
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.projection import is_wide, projected
-from gmm_em._starts.search.race import Race, winner_of
+from gmm_em._starts.search.race import FIRST_STEPS, Race, winner_of
 from gmm_em._starts.search.spikes import give_spare_to_spike
 from gmm_em._starts.search.trials import Trial, tournament
 
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 4096, 32  # In the subsample.
 # Leaders race again, on a subsample this many times larger, if they are this few errors apart.
 _MOST_LEADERS, _LARGER, _LUCK = 4, 8, 2
+# Among many groups, the smallest have too few rows to show. So a few more moves are tried on a
+# subsample this many times larger.
+_FINER, _FINER_MOVES = 4, 1
 _MOST_OF_ROWS = 1 / 6  # A larger subsample than this would cost as the final run does.
 
 
@@ -55,6 +58,14 @@ class Search:
         if effort.is_rough:
             return winner_of(ranking).parameters
 
+        if (
+            self.race.is_crowded
+            and not self.subsample.is_everything
+            and winner_of(ranking).shows_groups
+        ):
+            self.race = self._race_on(_FINER * self.size)
+            leader = self.race.trial(winner_of(ranking).parameters).advance(FIRST_STEPS)
+            ranking = self.race.improve([leader], _FINER_MOVES)
         is_spread, has_rivals = self.subsample is not self.unspread, len(ranking) > 1
         winner = winner_of(self._confirmed(ranking) if has_rivals else ranking)
         if (

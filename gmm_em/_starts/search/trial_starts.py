@@ -57,7 +57,8 @@ def divisions(
 
     None stands for a division that has come already.
     """
-    n_rounds = K_MEANS_ROUNDS if n_components < MANY_COMPONENTS else _CROWDED_ROUNDS
+    is_crowded = n_components >= MANY_COMPONENTS
+    n_rounds = _CROWDED_ROUNDS if is_crowded else K_MEANS_ROUNDS
     seen, is_noise = set(), np.zeros(len(subsample.weights), bool)
     sparseness = _sparseness(subsample) if model.noise else None
     for index in range(count):
@@ -66,18 +67,15 @@ def divisions(
                 sparseness
                 > 1 - _NOISE_FRACTIONS[(index + index // _N_VIEWS) % len(_NOISE_FRACTIONS)]
             )
-        points = view(subsample, index, model.geometry, rng)
-        if points.shape[1] == 0 or (index + index // _N_VIEWS) % 2 == 0:
+        points = view(subsample, 0 if is_crowded else index, model.geometry, rng)
+        if points.shape[1] == 0 or (index + index // _N_VIEWS) % 2 == is_crowded:
             points = subsample.with_levels(points)
         known = subsample.class_means(points)
-        if index == 1 and n_components >= MANY_COMPONENTS:
+        if is_crowded and index == 1:
             # Seeds in proportion to the density: k-means++ gives too few to tight regions.
-            points, chances = (
-                view(subsample, 0, model.geometry, rng),
-                subsample.weights / subsample.weights.sum(),
-            )
+            chances = subsample.weights / subsample.weights.sum()
             seeds = rng.choice(len(points), n_components - len(known), False, chances)
-            known = np.vstack([subsample.class_means(points), points[seeds]])
+            known = np.vstack([known, points[seeds]])
         draws = rng.random((n_components - len(known), SEED_TRIES))
         owners = k_means(points, subsample.weights * ~is_noise, known, draws, n_rounds)
         owners[is_noise] = -1
