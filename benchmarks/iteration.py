@@ -130,8 +130,11 @@ def draw_chart(speed_ups, path):
 
     figure, ax = plt.subplots(figsize=(8, 1 + 0.45 * len(speed_ups)), layout="constrained")
     places, values = np.arange(len(speed_ups)), np.array(list(speed_ups.values()))
-    for column, label in enumerate(("scikit-learn", "the fastest other library")):
-        bars = ax.barh(places + 0.4 * column - 0.2, values[:, column], 0.4, label=f"over {label}")
+    labels = ["scikit-learn", "the fastest other library"][: 1 + (np.ptp(values, axis=1) > 0).any()]
+    height = 0.8 / len(labels)
+    for column, label in enumerate(labels):
+        middles = places + height * (column + 0.5) - 0.4
+        bars = ax.barh(middles, values[:, column], height, label=f"over {label}")
         ax.bar_label(bars, fmt="%.0fx", padding=2, fontsize="small")
     ax.set_yticks(places, speed_ups)
     ax.set(xlabel="speed-up per EM iteration")
