@@ -5,10 +5,11 @@ python benchmarks/categories.py [same] [speed] [groups]
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import best_time, print_header, print_machine, print_row, timed
+from common import best_time, print_header, print_machine, print_row, seconds_per_iteration, timed
 from labelled import CLASSIC, FURTHER, UNSEEN, labelled_table
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
@@ -100,15 +101,6 @@ def same():
         print_row(describe(shape), *gaps)
 
 
-def iteration_time(make, X, n_components, n_iterations, **options):
-    """Seconds for an iteration, without the cost of reading the table and of the start."""
-    short, long = (
-        best_time(make(n_components, max_iter=n, random_state=0, **options).fit, X, budget=0.3)
-        for n in (2, 2 + n_iterations)
-    )
-    return (long - short) / n_iterations
-
-
 def speed():
     """An iteration of plain EM, and a whole default fit. StepMix's columns are coded beforehand."""
     EMGaussianMixture(2).fit(simulated_table(100, 2, 2, 2, 2))  # Compile first.
@@ -128,8 +120,12 @@ def speed():
     ):
         table, n_components = simulated_table(*shape), shape[-1]
         X, make = for_stepmix(table)
-        step = 1e3 * iteration_time(EMGaussianMixture, table, n_components, 100, **PLAIN)
-        peer_step = 1e3 * iteration_time(make, X, n_components, 10, abs_tol=0)
+        plain, peer_plain = (
+            partial(EMGaussianMixture, n_components, **PLAIN),
+            partial(make, n_components, abs_tol=0),
+        )
+        step = 1e3 * seconds_per_iteration(plain, table, 2, 102, budget=0.3)
+        peer_step = 1e3 * seconds_per_iteration(peer_plain, X, 2, 12, budget=0.3)
         ours = EMGaussianMixture(n_components, covariance_type="diag", random_state=0)
         time, (peer_time, peer) = best_time(ours.fit, table), timed(make(n_components).fit, X)
         gain = len(X) * (ours.score(table) - peer.score(X))

@@ -30,6 +30,13 @@ def best_time(function, *args, budget=1.0, least=2, **kwargs):
     return min(times)
 
 
+def seconds_per_iteration(make, X, few, many, **timing):
+    """The difference of a short run and a longer one, which leaves out reading and the start."""
+    fits = (make(max_iter=count, random_state=0).fit for count in (few, many))
+    short, long = (best_time(fit, X, **timing) for fit in fits)
+    return (long - short) / (many - few)
+
+
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
 

@@ -6,11 +6,20 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
-from gmm_em import EMGaussianMixture, Mixture, m_step
+from gmm_em import (
+    EMGaussianMixture,
+    Mixture,
+    MixtureClassifier,
+    MixtureImputer,
+    MixtureOutlierDetector,
+    MixtureRegressor,
+    m_step,
+)
 
 CLASSIC = ("full", "tied", "diag", "spherical")
 CONSTRAINED = ("EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV")
 MODELS = CLASSIC + CONSTRAINED
+TASKS = MixtureClassifier, MixtureImputer, MixtureOutlierDetector, MixtureRegressor
 PARAMETERS = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 
 

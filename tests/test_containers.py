@@ -241,7 +241,11 @@ def test_a_mixture_keeps_and_checks_its_column_names():
         mixture.marginal("d")
 
 
-def test_dictionaries_of_numbers_are_numbers_if_no_column_is_categorical():
-    table = pa.table([column.dictionary_encode() for column in arrow(WHOLE)], NAMES)
-    model = stepper().set_params(categorical_features=None)
-    assert_same_model(model.fit(table), stepper().fit(WHOLE))
+@pytest.mark.parametrize("X", [WHOLE, GAPPY], ids=["whole", "with gaps"])
+def test_dictionaries_of_numbers_are_numbers_if_no_column_is_categorical(X):
+    table = pa.table([column.dictionary_encode() for column in arrow(X)], NAMES)
+    model, expected = stepper().set_params(categorical_features=None).fit(table), stepper().fit(X)
+    assert_same_model(model, expected)
+    assert_close(
+        model.score_samples(model.impute(table)), expected.score_samples(expected.impute(X))
+    )

@@ -15,19 +15,13 @@ from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
 )
-from support import MODELS, assert_recovers, assert_same_model, blobs, from_fixed_start
+from support import MODELS, TASKS, assert_recovers, assert_same_model, blobs, from_fixed_start
 
 from gmm_em import (
     EMGaussianMixture,
     EMGaussianMixtureIC,
-    MixtureClassifier,
-    MixtureImputer,
-    MixtureOutlierDetector,
-    MixtureRegressor,
     VariationalGaussianMixture,
 )
-
-TASKS = MixtureClassifier, MixtureImputer, MixtureOutlierDetector, MixtureRegressor
 
 
 @parametrize_with_checks(

@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
-from support import CLASSIC, assert_close, blobs, with_gaps
+from support import CLASSIC, TASKS, assert_close, blobs, with_gaps
 
 from gmm_em import (
     EMGaussianMixture,
@@ -30,7 +30,6 @@ from gmm_em import (
     VariationalGaussianMixture,
 )
 
-TASKS = MixtureClassifier, MixtureImputer, MixtureOutlierDetector, MixtureRegressor
 TEMPLATES = (
     None,
     EMGaussianMixture(2),

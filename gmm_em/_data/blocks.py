@@ -23,6 +23,11 @@ class Block(NamedTuple):
         """The number of columns, of both kinds."""
         return self.rows.shape[1] + len(self.n_levels)
 
+    @property
+    def row_weights(self) -> Array:
+        """Of rows in host memory: their weights, or ones if they have none."""
+        return np.ones(len(self.rows)) if self.weights is None else self.weights
+
     def take(self, which: Any) -> "Block":
         """The rows in a slice, under a boolean mask or, on the host, at some positions."""
         is_slice = isinstance(which, slice)
@@ -55,9 +60,7 @@ def joined(blocks: list[Block]) -> Block:
     rows = np.concatenate([block.rows for block in blocks])
     weights = labels = None
     if any(block.weights is not None for block in blocks):
-        weights = np.concatenate(
-            [np.ones(len(b.rows)) if b.weights is None else b.weights for b in blocks]
-        )
+        weights = np.concatenate([block.row_weights for block in blocks])
     if blocks[0].labels is not None:
         labels = np.concatenate([block.labels for block in blocks])
     codes = None if blocks[0].codes is None else np.concatenate([block.codes for block in blocks])

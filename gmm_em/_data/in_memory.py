@@ -133,13 +133,8 @@ class DerivedSource(ArraySource):
 
     @property
     def weights(self) -> Array:
-        return np.ones(len(self.block.rows)) if self.block.weights is None else self.block.weights
+        return self.block.row_weights
 
     @property
     def labels(self) -> Array:
         return self.block.labels
-
-    @property
-    def n_counted(self) -> float:
-        """The number of rows, with whole weights taken as counts."""
-        return self.totals.weight / self.totals.row_weight

@@ -59,6 +59,11 @@ class RowTotals:
         """The weight of one row: whole weights are counts, others are rescaled to mean 1."""
         return 1.0 if self.has_whole_weights else self.weight / self.n_rows
 
+    @property
+    def n_counted(self) -> float:
+        """The number of rows, with whole weights taken as counts."""
+        return self.weight / self.row_weight
+
 
 class Source(ABC):
     """Validated rows, wherever they live, on which any function of a block can be run.
@@ -153,9 +158,8 @@ def _subsample(totals: RowTotals, size: int, favour: Favour | None, block: Block
     draws = np.random.Generator(np.random.PCG64(0).advance(block.start)).random(n)
     is_kept = to_device(draws, block.rows) < chance
     kept = block.take(is_kept).on_host()
-    weights = np.ones(len(kept.rows)) if kept.weights is None else kept.weights
     chance = chance if isinstance(chance, float) else to_host(chance[is_kept])
-    return [kept._replace(weights=weights / chance).counted()]
+    return [kept._replace(weights=kept.row_weights / chance).counted()]
 
 
 class Unlabelled(Source):

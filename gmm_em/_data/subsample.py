@@ -36,10 +36,15 @@ class Subsample:
         check_cells(block.rows)
         self.block, self.is_everything, self._ranges = block, is_everything, ranges
         self.source = ArraySource(block)
-        self.weights = np.ones(len(block.rows)) if block.weights is None else block.weights
+        self.weights = block.row_weights
         self.row_weight = row_weight  # The weight that counts as one row of evidence.
         self.origins: Array = None  # If these rows were spread out, the position of each before.
         self.spread_ties: list[TiedColumn] = []  # Those that have been spread out in these rows.
+
+    @property
+    def n_counted(self) -> float:
+        """The rows of evidence that it holds."""
+        return self.weights.sum() / self.row_weight
 
     @cached_property
     def ties(self) -> list[TiedColumn]:

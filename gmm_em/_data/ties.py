@@ -55,7 +55,7 @@ class TiedColumn(NamedTuple):
 
 def find_ties(block: Block, row_weight: float, ranges: Callable[[], Array]) -> list[TiedColumn]:
     """``ranges`` gives each column's range in all the rows, of which these may be a few."""
-    rows, counts = block.rows, np.ones(len(block.rows)) if block.weights is None else block.weights
+    rows, counts = block.rows, block.row_weights
     counts, ordered = counts / row_weight, np.sort(rows, axis=0)
     is_repeat = np.diff(ordered, axis=0) <= _SAME * np.abs(ordered[1:])
     has_heavy_rows = counts.max() > _REPEATED

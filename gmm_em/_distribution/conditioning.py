@@ -65,11 +65,13 @@ class Regression:
         # Residuals fall short of the noise by one row for each coefficient, and a new row's
         # error exceeds it by as much.
         fitted = np.minimum((d + 2) / n_rows / joint.weights, _MOST_FITTED)
-        covariances, extra = joint.covariances.copy(), (2 * fitted / (1 - fitted))[:, None]
+        extra = (2 * fitted / (1 - fitted))[:, None]
         if geometry.is_dense and extra.any():
+            covariances = joint.covariances.copy()
             covariances[:, d:, d:] += extra[:, :, None] * residuals
+            joint = joint.changed(covariances=covariances)
         self.variances = geometry.diagonals(residuals) * (1 + extra) * np.ones(n_targets)
-        self.joint, self.n_targets = joint.changed(covariances=covariances), n_targets
+        self.joint, self.n_targets = joint, n_targets
 
     def given(self, block: Block) -> Conditionals:
         weights = passes.evaluate(self.inputs, PROBABILITIES, block)

@@ -19,11 +19,10 @@ from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
-from gmm_em._engine.stopping import ROUGH_MARGIN
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.degeneracy import has_collapsed
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._starts.choice import Searched, choose_start
+from gmm_em._starts.choice import Searched
 from gmm_em._starts.search.effort import Effort
 
 _FIRST_MODEL = Effort(n_starts=4, n_moves=0, is_rough=True)
@@ -142,7 +141,7 @@ def _finish(data: TrainingData, candidate: Candidate) -> Candidate:
 
 def _fitted(data: TrainingData, candidate: Candidate, effort: Effort) -> Candidate:
     plan, totals = candidate.plan, data.totals
-    n_components, d, n_rows = plan.n_components, data.n_features, totals.weight / totals.row_weight
+    n_components, d, n_rows = plan.n_components, data.n_features, totals.n_counted
     size = plan.model_from(plan.measure(data), d, totals.weight).count_parameters(n_components, d)
     outcome = Candidate(candidate.name, plan, size)
     fewest = max(plan.covariance_model.fewest_rows(n_components, d), n_components)
@@ -154,13 +153,9 @@ def _fitted(data: TrainingData, candidate: Candidate, effort: Effort) -> Candida
         return replace(outcome, skipped="The labels name more components.")
     try:
         model = replace(plan.model(data), is_cautious=effort.is_rough)
-        start = choose_start(plan.request(data, model), plan.init, effort=effort)
-        result = fit(
-            data,
-            start,
-            plan.stopping._replace(margin=ROUGH_MARGIN if effort.is_rough else None),
-            Reporter(),
-        )
+        plan = plan.hurried(effort) if effort.is_rough else replace(plan, effort=effort)
+        start = plan.start(plan.request(data, model))
+        result = fit(data, start, plan.stopping, Reporter())
     except FitError as error:
         return replace(outcome, skipped=f"Collapsed. {error}")
     if (

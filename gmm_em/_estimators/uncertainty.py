@@ -27,7 +27,6 @@ from gmm_em._inference.bootstrap import BootstrapResult, run_bootstrap
 from gmm_em._inference.likelihood_ratio import LikelihoodRatioResult, run_test
 from gmm_em._inference.resampling import Resampling
 from gmm_em._runtime.arrays import default_errstate
-from gmm_em._starts.choice import choose_start
 from gmm_em._starts.search.effort import Effort
 
 # The test needs hundreds of fits. It is exact for any search, if the data get the same one.
@@ -111,10 +110,8 @@ def likelihood_ratio_test(
 def _fit(
     plan: Plan, data: TrainingData, rng: np.random.Generator, other_fits: Sequence[Parameters]
 ) -> Result:
-    request = replace(plan, random_state=rng).request(
-        data, replace(plan.model(data), is_cautious=True)
-    )
-    start = choose_start(request, plan.init, effort=_TESTED._replace(other_fits=other_fits))
+    plan = replace(plan, random_state=rng, effort=_TESTED._replace(other_fits=other_fits))
+    start = plan.start(plan.request(data, replace(plan.model(data), is_cautious=True)))
     return fit(data, start, plan.stopping._replace(margin=_NEAR / data.totals.weight), Reporter())
 
 

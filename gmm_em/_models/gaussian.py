@@ -155,6 +155,10 @@ class GaussianModel(Model):
             + (n_components * self.levels.n_free if self.levels else 0)
         )
 
+    def count_saved_by_merger(self, n_components: int, d: int) -> int:
+        """How many free numbers a fit with one component fewer lacks."""
+        return self.count_parameters(n_components, d) - self.count_parameters(n_components - 1, d)
+
     def for_search(self, subsample: Subsample) -> Self:
         return replace(self, search_row_weight=subsample.row_weight)
 

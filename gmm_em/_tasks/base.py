@@ -46,12 +46,9 @@ class MixtureTask(BaseEstimator):
         )
         read.require("estimator", isinstance(self.estimator, AnyMixture | None), expected)
         read.random_state()
-        template = self.estimator or EMGaussianMixture()
-        template = (
-            template._template() if isinstance(template, EMGaussianMixtureIC) else clone(template)
-        )
+        columns = template_in(self.estimator or EMGaussianMixture())._start_columns()
         with rolled_back_on_failure(self), shared_helpers(), np.errstate(under="ignore"):
-            source = _on_host(TableSource(X, sample_weight, None, 2, template._start_columns()))
+            source = _on_host(TableSource(X, sample_weight, None, 2, columns))
             TrainingData(source)  # Which refuses identifiers, and columns with no cell.
             validate_data(self, source.header, skip_check_array=True)
             yield DerivedSource(source.block, source.columns, source.header)
@@ -81,6 +78,17 @@ def _on_host(source: TableSource) -> TableSource:
 def mixture_in(estimator: Any) -> Any:
     """The fitted mixture that an estimator is, or has chosen."""
     return getattr(estimator, "best_estimator_", estimator)
+
+
+def template_in(estimator: Any) -> Any:
+    """An unfitted copy of the mixture that an estimator is, or sweeps over."""
+    return estimator._template() if isinstance(estimator, EMGaussianMixtureIC) else clone(estimator)
+
+
+def most_components(source: Source, rows_per_column: float) -> float:
+    """How many components can each have so many rows for each column, and two distinct ones."""
+    totals, width = source.totals, source.n_features + len(source.columns.n_levels)
+    return min(totals.n_counted / (rows_per_column * width), totals.n_rows / 2)
 
 
 def fitted_quickly(

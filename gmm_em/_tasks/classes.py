@@ -9,12 +9,11 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES
 from gmm_em._data.in_memory import DerivedSource
 from gmm_em._data.sources import Source
-from gmm_em._distribution.parameters import LEAST_WEIGHT
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
-from gmm_em._tasks.base import fit_mixture, refitted
+from gmm_em._tasks.base import fit_mixture, refitted, template_in
 
 _ROWS_PER_COMPONENT = 10  # A class with fewer for each gets fewer components.
 _OF_ONE_MIXTURE = "weights_init", "means_init", "precisions_init", "fixed", "noise"
@@ -57,10 +56,7 @@ def class_probabilities(
 ) -> Array:
     densities, members = model._densities(), np.eye(n_classes)[classes]
     if priors is not None:
-        scales = (
-            np.maximum(priors, LEAST_WEIGHT)[classes]
-            / np.bincount(classes, model.weights_)[classes]
-        )
+        scales = priors[classes] / np.bincount(classes, model.weights_)[classes]
         densities = densities._replace(offsets=densities.offsets + np.log(scales))
     responsibilities = passes.evaluator(densities, PROBABILITIES, source.n_rows_at_hand)
     with serial_blas():
@@ -92,7 +88,7 @@ def _with_unseen_columns_filled(source: DerivedSource) -> DerivedSource:
 
 
 def _check_template(template: Any) -> None:
-    template = template._template() if isinstance(template, EMGaussianMixtureIC) else template
+    template = template_in(template)
     values: Any = (getattr(template, name, None) for name in _OF_ONE_MIXTURE)
     if template._start_mixture() or any(np.size(value) > 1 or np.any(value) for value in values):
         raise ValueError(

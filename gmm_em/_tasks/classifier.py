@@ -96,7 +96,7 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
 
     def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each of rows (n, d)."""
-        best = self.predict_log_proba(X).argmax(axis=1)
+        best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     @default_errstate

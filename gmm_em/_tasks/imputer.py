@@ -60,7 +60,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureTask):
             else:
                 rows = source.block.counted().rows
                 self._limits = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)], np.float64)
-                supported = int(source.n_counted / (_ROWS_PER_COLUMN * source.block.width))
+                supported = int(source.totals.n_counted / (_ROWS_PER_COLUMN * source.block.width))
                 n_components = max(min(supported, _MOST_COMPONENTS, source.totals.n_rows), 1)
                 self.estimator_ = fitted_quickly(
                     source, n_components, "full", seed_from(self.random_state)

@@ -20,7 +20,14 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._runtime.arrays import Array, default_errstate
-from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in, refitted
+from gmm_em._tasks.base import (
+    AnyMixture,
+    MixtureTask,
+    fitted_quickly,
+    mixture_in,
+    most_components,
+    refitted,
+)
 from gmm_em._tasks.folds import folds
 
 # The default's mixtures. Outliers that get a component in one of them still score low in the rest.
@@ -94,9 +101,7 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
 
     def _small_mixtures(self, source: DerivedSource) -> list[EMGaussianMixture]:
         seed = seed_from(self.random_state)
-        most = min(
-            source.n_counted / (_ROWS_PER_COLUMN * source.block.width), source.totals.n_rows / 2
-        )
+        most = most_components(source, _ROWS_PER_COLUMN)
         return [
             fitted_quickly(source, count, kind, seed)
             for count in _COUNTS

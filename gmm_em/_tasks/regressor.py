@@ -23,7 +23,14 @@ from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._runtime.arrays import Array, default_errstate
 from gmm_em._runtime.threads import serial_blas
 from gmm_em._starts.search.effort import Effort
-from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in, require_targets
+from gmm_em._tasks.base import (
+    AnyMixture,
+    MixtureTask,
+    fitted_quickly,
+    mixture_in,
+    most_components,
+    require_targets,
+)
 from gmm_em._tasks.folds import folds
 
 # The default tries these in turn, until held-out targets have thrice been no likelier.
@@ -66,7 +73,7 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
             targets = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
             check_consistent_length(inputs.block.rows, targets)
             self.target_shape_ = targets.shape[1:]
-            self._n_rows = math.inf if self.estimator else inputs.n_counted
+            self._n_rows = math.inf if self.estimator else inputs.totals.n_counted
             joint = _joined(inputs, targets.reshape(len(targets), -1))
             self.estimator_ = self._template().fit(joint) if self.estimator else self._chosen(joint)
         return self
@@ -120,9 +127,7 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
 
     def _chosen(self, joint: DerivedSource) -> EMGaussianMixture:
         seed = seed_from(self.random_state)
-        most = min(
-            joint.n_counted / (_ROWS_PER_COLUMN * joint.block.width), joint.totals.n_rows / 2
-        )
+        most = most_components(joint, _ROWS_PER_COLUMN)
         counts = [count for count in _COUNTS if count <= most]
         splits, tried = folds(joint, _N_FOLDS) if counts else [], {}
         for count in 1, *counts:

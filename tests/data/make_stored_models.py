@@ -9,14 +9,11 @@ from pathlib import Path
 import numpy as np
 import stored_table
 from sklearn.datasets import load_iris
+from support import TASKS
 
 from gmm_em import (
     EMGaussianMixture,
     EMGaussianMixtureIC,
-    MixtureClassifier,
-    MixtureImputer,
-    MixtureOutlierDetector,
-    MixtureRegressor,
     Prior,
     VariationalGaussianMixture,
 )
@@ -48,8 +45,8 @@ mixtures = {
     "adapted": EMGaussianMixture(2, prior=adapted, fixed={"means": [0]}).fit(numbers[::3]),
     "variational": VariationalGaussianMixture(4, random_state=0).fit(numbers),
 }
-tasks = MixtureClassifier, MixtureImputer, MixtureOutlierDetector, MixtureRegressor
-others = {task.__name__: task(random_state=0).fit(rows, np.arange(150) // 50) for task in tasks}
+
+others = {task.__name__: task(random_state=0).fit(rows, np.arange(150) // 50) for task in TASKS}
 (folder / "further.pickle").write_bytes(pickle.dumps(mixtures | others))
 for name, mixture in mixtures.items():
     mixture.save(folder / f"{name}.npz")

@@ -11,7 +11,8 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._starts.search.trials import Trial
 
 _MOST_STEPS = 1000
-_FRACTION, _MOST_ROWS, _MOST_CELLS = 1 / 6, 2**17, 2**19  # Limits for the larger subsample.
+MOST_OF_ROWS = 1 / 6  # A larger subsample than this would cost as the final run does.
+_MOST_ROWS, _MOST_CELLS = 2**17, 2**19  # These bound its memory.
 # A subsample's optimum is off by chance, so it is not worth finding closer than this part of that.
 _OF_CHANCE = 0.02
 _CRAWLING_MARGIN = 5e-6  # Steps cost little here, so they go on for longer than the final run's.
@@ -27,13 +28,13 @@ def finished(winner: Trial, model: GaussianModel, data: TrainingData | None) -> 
     rule = winner.rule
     if data and not subsample.is_everything:
         larger = int(
-            min(_FRACTION * data.totals.n_rows, _MOST_ROWS, _MOST_CELLS / subsample.block.width)
+            min(MOST_OF_ROWS * data.totals.n_rows, _MOST_ROWS, _MOST_CELLS / subsample.block.width)
         )
         if data.grouped:
             subsample, n_rows = data.grouped, data.totals.n_rows
         elif larger > 2 * n_rows:
             subsample, n_rows = data.subsample(larger), larger
-        chance = model.count_parameters(*start.means.shape) / (2 * n_rows)
+        chance = winner.n_parameters / (2 * n_rows)
         margin = np.clip(_OF_CHANCE * chance, AUTO_TOL["likelihood"], ROUGH_MARGIN)
         rule = NearOptimum(
             max(margin, crowded_margin(start, n_rows)), crawling_margin=_CRAWLING_MARGIN

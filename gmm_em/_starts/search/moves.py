@@ -17,7 +17,7 @@ from gmm_em._starts.partitions import SEED_TRIES, from_owners, k_means
 from gmm_em._starts.search.trials import Trial
 
 _PAIRS_PER_COMPONENT = 2  # That are tried for merging.
-_STRICT_ROUNDS = 3
+_STRICT_ROUNDS = 3  # Of merging, which take only the best pairs. Each round costs a pass.
 _SPLIT_ROUNDS = 5  # Of k-means with two centres.
 _MOST_EXPLAINED = 1 - 1e-9
 _LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing with it.

@@ -12,7 +12,7 @@ from gmm_em._engine.stopping import MANY_COMPONENTS, ROUGH_MARGIN
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._starts.search.early import early_winner
 from gmm_em._starts.search.effort import Effort
-from gmm_em._starts.search.finishing import finished
+from gmm_em._starts.search.finishing import MOST_OF_ROWS, finished
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.projection import is_wide, projected
 from gmm_em._starts.search.race import FIRST_STEPS, Race, winner_of
@@ -25,7 +25,6 @@ _MOST_LEADERS, _LARGER, _LUCK = 4, 8, 2
 # Among many groups, the smallest have too few rows to show. So a few more moves are tried on a
 # subsample this many times larger.
 _FINER, _FINER_MOVES = 4, 1
-_MOST_OF_ROWS = 1 / 6  # A larger subsample than this would cost as the final run does.
 
 
 class Search:
@@ -66,8 +65,9 @@ class Search:
             self.race = self._race_on(_FINER * self.size)
             leader = self.race.trial(winner_of(ranking).parameters).advance(FIRST_STEPS)
             ranking = self.race.improve([leader], _FINER_MOVES)
-        is_spread, has_rivals = self.subsample is not self.unspread, len(ranking) > 1
+        has_rivals = len(ranking) > 1
         winner = winner_of(self._confirmed(ranking) if has_rivals else ranking)
+        is_spread = self.subsample is not self.unspread
         if (
             has_rivals
             or not winner.run.has_converged
@@ -107,15 +107,14 @@ class Search:
     def _confirmed(self, ranking: list[Trial]) -> list[Trial]:
         """Race the leaders again on a larger subsample, if luck could have ordered them."""
         n_rows, leaders = len(self.subsample.weights), ranking[:1]
-        larger = min(_LARGER * self.size, int(_MOST_OF_ROWS * self.data.totals.n_rows))
+        larger = min(_LARGER * self.size, int(MOST_OF_ROWS * self.data.totals.n_rows))
         if larger < 1.5 * n_rows or ranking[0].error:
             return ranking
-        n_parameters = self.model.count_parameters(*ranking[0].parameters.means.shape)
         for trial in (trial for trial in ranking[1:] if trial.objective > self.race.bar):
             gaps = [abs(leader.merit - trial.merit) for leader in leaders]
             if len(leaders) < _MOST_LEADERS and min(gaps) > ROUGH_MARGIN:
                 spread = np.std(trial.ranking.score - ranking[0].ranking.score)
-                error = spread / n_rows**0.5 + n_parameters**0.5 / (2 * n_rows)
+                error = spread / n_rows**0.5 + trial.n_parameters**0.5 / (2 * n_rows)
                 if gaps[0] < _LUCK * error and not any(map(trial.is_like, leaders)):
                     leaders.append(trial)
         if len(leaders) == 1:

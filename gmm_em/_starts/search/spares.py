@@ -1,11 +1,12 @@
 """Whether a slow run has a spare component, which would only creep after noise."""
 
 from dataclasses import replace
+from itertools import islice
 
 from gmm_em._backends.records import FitError
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
-from gmm_em._engine.run import Run
+from gmm_em._engine.loop import iterate
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Step
 from gmm_em._starts.search import moves
@@ -19,19 +20,12 @@ def has_spare(data: TrainingData, subsample: Subsample, model: GaussianModel, st
     n_components, d = step.after.means.shape
     if n_components == 1:
         return False
-    saved = model.count_parameters(n_components, d) - model.count_parameters(n_components - 1, d)
+    allowance = model.count_saved_by_merger(n_components, d) * data.totals.row_weight
+    borrowing = replace(model, search_row_weight=data.totals.row_weight)
     try:
         fewer = moves.merge(Trial(subsample, model, step.after), n_components - 1)
-        run = Run(
-            data.source, replace(model, search_row_weight=data.totals.row_weight), fewer, False
-        )
-        for _ in range(_STEPS):
-            loss = (
-                step.statistics.log_likelihood
-                - run.advance(lambda *_: False).statistics.log_likelihood
-            )
-            if loss < saved * data.totals.row_weight:
-                return True
+        steps = islice(iterate(data.source, borrowing, fewer, None), _STEPS)
+        record = step.statistics.log_likelihood
+        return any(record - merged.statistics.log_likelihood < allowance for merged in steps)
     except FitError:
-        pass
-    return False
+        return False

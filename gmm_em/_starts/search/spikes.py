@@ -29,7 +29,7 @@ def give_spare_to_spike(
     if not spikes or spread is subsample or len(spread.classes):
         return None
     fewer = Trial(spread, model, moves.merge(winner, n_components - 1)).advance(_STEPS)
-    chance = model.count_parameters(n_components, d) - model.count_parameters(n_components - 1, d)
+    chance = model.count_saved_by_merger(n_components, d)
     allowance = _SPARE + chance * spread.row_weight / spread.weights.sum()
     is_spare = winner.objective - fewer.objective < allowance
     owners = scoring.evaluate(subsample.source, model.prepare(fewer.parameters), BEST)

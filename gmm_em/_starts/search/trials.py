@@ -116,26 +116,22 @@ class Trial:
     @property
     def has_enough_rows(self) -> bool:
         """Whether no component borrows. With fewer rows, almost any division looks good."""
-        weight, d = self.subsample.weights.sum(), self.parameters.means.shape[1]
-        rows = self.parameters.weights * (weight / self.subsample.row_weight)
+        rows, d = self.parameters.weights * self.subsample.n_counted, self.parameters.means.shape[1]
         own, pooled = borrowed_counts(self.model.covariance_model, rows, d)
         return not (pooled or own.any())
 
     @property
     def support(self) -> float:
         """From 0 to 1, as the rows become enough for the parameters."""
-        n_rows = self.subsample.weights.sum() / self.subsample.row_weight
-        return min(
-            n_rows
-            / _ROWS_PER_PARAMETER
-            / self.model.count_parameters(*self.parameters.means.shape),
-            1,
-        )
+        return min(self.subsample.n_counted / _ROWS_PER_PARAMETER / self.n_parameters, 1)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.model.count_parameters(*self.parameters.means.shape)
 
     def is_like(self, other: "Trial") -> bool:
         """Whether it has found the same groups, or differs only as spare components make it."""
-        n_parameters = self.model.count_parameters(*self.parameters.means.shape)
-        chance = n_parameters / (2 * len(self.subsample.weights))
+        chance = self.n_parameters / (2 * len(self.subsample.weights))
         if (
             abs(self.objective - other.objective) < _OF_CHANCE * chance
             and not other.has_heavy_tails
