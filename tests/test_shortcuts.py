@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_sample_image, make_blobs
+from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.mixture import GaussianMixture
 from support import CLASSIC, assert_recovers, blobs
+from threadpoolctl import threadpool_limits
 
 from gmm_em import EMGaussianMixture
 from gmm_em._backends import passes
@@ -17,9 +19,9 @@ def rows_read(monkeypatch):
     """The rows and columns of each pass that makes statistics."""
     shapes, expect = [], passes.expect
 
-    def spy(source, *arguments):
+    def spy(source, *arguments, **options):
         shapes.append((source.totals.n_rows, source.n_features))
-        return expect(source, *arguments)
+        return expect(source, *arguments, **options)
 
     monkeypatch.setattr(passes, "expect", spy)
     return shapes
@@ -109,3 +111,33 @@ def test_several_rare_groups_each_get_a_component(d, seed):
     labels = np.arange(6).repeat(sizes)
     X = 15 * labels[:, None] + np.random.default_rng(seed).normal(size=(len(labels), d))
     assert np.bincount(EMGaussianMixture(6, random_state=seed).fit_predict(X)).tolist() == sizes
+
+
+def patches(n):
+    image = load_sample_image("china.jpg").astype(float)
+    X = extract_patches_2d(image, (3, 3), max_patches=n, random_state=0).reshape(n, -1)
+    return X + np.random.default_rng(0).uniform(-0.5, 0.5, X.shape)
+
+
+def test_components_that_tile_a_cloud_take_few_exact_passes_and_end_with_them(rows_read):
+    X, held_out = np.split(patches(16_000), [12_000])
+    model = EMGaussianMixture(200, covariance_type="diag", random_state=0).fit(X)
+    assert rows_read.count(X.shape) <= 6
+    assert model.lower_bound_ <= model.score(X) < model.lower_bound_ + 0.2
+    peer = GaussianMixture(200, covariance_type="diag", random_state=0).fit(X)
+    assert model.score(held_out) > peer.score(held_out)
+
+
+def test_many_components_fit_alike_on_any_threads_and_from_any_layout():
+    X = np.round(patches(12_000))
+    model = EMGaussianMixture(200, covariance_type="diag", random_state=0)
+    expected = model.fit(X).means_
+    with threadpool_limits(1):
+        np.testing.assert_array_equal(model.fit(X).means_, expected)
+    np.testing.assert_array_equal(model.fit(np.asfortranarray(X, np.int16)).means_, expected)
+
+
+def test_a_gap_that_the_subsample_missed_leaves_many_groups():
+    X, labels = uneven_groups(100, 10, 0)
+    X[-1, 0] = np.nan
+    assert_recovers(EMGaussianMixture(100, random_state=0).fit_predict(X), labels, 0.999)

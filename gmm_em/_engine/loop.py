@@ -5,22 +5,26 @@ from contextlib import suppress
 
 from gmm_em._backends import passes
 from gmm_em._backends.records import FitError
+from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.sources import Source
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator
 from gmm_em._models.protocol import Model, Step
 
 
-def em_step(source: Source, model: Model, parameters: Parameters) -> Step:
+def em_step(source: Source | Shortlisted, model: Model, parameters: Parameters) -> Step:
     densities = model.prepare(parameters)
-    statistics = passes.expect(source, densities, model.regulariser.variances, model.can_starve)
+    if isinstance(source, Shortlisted):
+        statistics = source.expect(densities)
+    else:
+        statistics = passes.expect(source, densities, model.regulariser.variances, model.can_starve)
     after = model.maximize(statistics, parameters)
     objective = model.objective(parameters, statistics, after) / source.totals.weight
     return Step(parameters, statistics, after, objective)
 
 
 def iterate(
-    source: Source, model: Model, start: Parameters, accelerator: Accelerator | None
+    source: Source | Shortlisted, model: Model, start: Parameters, accelerator: Accelerator | None
 ) -> Iterator[Step]:
     """Yield a step for each pass over the rows, for as long as the caller wants more."""
     step = em_step(source, model, start)

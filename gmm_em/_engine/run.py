@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.sources import Source
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator, Memory
@@ -14,7 +15,7 @@ from gmm_em._models.protocol import Model, Step
 class Run:
     def __init__(
         self,
-        source: Source,
+        source: Source | Shortlisted,
         model: Model,
         start: Parameters,
         accelerate: bool,

@@ -30,6 +30,7 @@ MANY_COMPONENTS = 48  # From here on a fit is "crowded", and is searched and pol
 _OF_CHANCE = 0.25  # A crowded fit's margin, as a fraction of what chance alone gains it.
 _NO_GAIN = 1e-13  # A few units in the last place of a log-likelihood.
 _ONE_STEP = 1e-3  # Of the margin. A gain this small shows convergence by itself.
+_ONE_CROWDED_STEP = 1.0
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
 
 
@@ -64,7 +65,14 @@ class Stopping(NamedTuple):
             _SPARE_OF_CHANCE * _gained_by_chance(start, source.totals.n_rows), _MOST_SPARE_MARGIN
         )
         return NearOptimum(
-            margin, is_warm, is_near, crawling, model.coverage, has_spare, spare * scale
+            margin,
+            is_warm,
+            is_near,
+            crawling,
+            model.coverage,
+            has_spare,
+            spare * scale,
+            _ONE_CROWDED_STEP if is_near and crowded_margin(start, 1) else _ONE_STEP,
         )
 
 
@@ -93,6 +101,8 @@ class NearOptimum:
     has_spare: Callable[[Step], bool] | None = None
     spare_margin: float = 0.0  # Takes the margin's place if a slow run has a spare component.
 
+    one_step: float = _ONE_STEP
+
     def __call__(self, history: list[float], step: Step) -> bool:
         if self._has_levelled(history, step) and self.allows(step):
             return True
@@ -114,7 +124,7 @@ class NearOptimum:
         )
 
     def _has_levelled(self, history: list[float], step: Step) -> bool:
-        tiny = _ONE_STEP * self.margin
+        tiny = self.one_step * self.margin
         if len(history) < 2:
             return self.is_warm and self._is_still(step)
         gain = abs(history[-1] - history[-2])

@@ -8,7 +8,6 @@ import numpy as np
 
 from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
-from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import EMPTY, Geometry
 from gmm_em._distribution.noise import Noise
@@ -43,7 +42,7 @@ class GaussianModel(Model):
     safeguards: Safeguards | None = None
     is_cautious: bool = False  # As for a first comparison of fits.
     #: In a search, components borrow afresh at each step, and this weight counts as one row.
-    search_row_weight: float | None = None
+    search_row_weight: float = 0
 
     @property
     def geometry(self) -> Geometry:  # type: ignore[override]
@@ -122,14 +121,14 @@ class GaussianModel(Model):
     def nearest(
         self, weights: Array, means: Array, covariances: Array, near: Parameters
     ) -> Parameters:
-        statistics = self.implied_statistics(weights, means, covariances)
+        # An empty component must keep its covariance too.
+        statistics = self.implied_statistics(np.maximum(weights, 2 * _EMPTY), means, covariances)
         found = self._plain.maximize(statistics, near._replace(is_feasible=False))
         return found.with_levels(self.levels and self.levels.normalised(near.levels))
 
     @cached_property
     def _plain(self) -> Self:
-        safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
-        return replace(self, prior=None, levels=None, safeguards=safeguards, search_row_weight=None)
+        return replace(self.for_search(0), prior=None, levels=None)
 
     def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
         """Statistics of weight one whose M-step, with no prior, gives these if it can."""
@@ -159,8 +158,10 @@ class GaussianModel(Model):
         """How many free numbers a fit with one component fewer lacks."""
         return self.count_parameters(n_components, d) - self.count_parameters(n_components - 1, d)
 
-    def for_search(self, subsample: Subsample) -> Self:
-        return replace(self, search_row_weight=subsample.row_weight)
+    def for_search(self, row_weight: float) -> Self:
+        """With components that borrow afresh at each step, given the weight of one row."""
+        safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
+        return replace(self, safeguards=safeguards, search_row_weight=row_weight)
 
     def safeguarded(self, start: Parameters, data: TrainingData, least: Array = None) -> Self:
         """With safeguards that suit this start, if the floor is "auto" and they have a use."""

@@ -26,6 +26,12 @@ _FAR_OFF = 3  # Times too high or too low. Such a floor, or borrowed covariance,
 _SAME_PULL = 0.05  # Fractions of a covariance that are borrowed, and differ by less, are alike.
 
 
+_FEW = 0.02  # Of the components. Among many, some always gain or lose a few rows.
+
+
+_COLLAPSE = 0.5  # So great a change in the borrowed fraction matters even in one of them.
+
+
 class Safeguards(NamedTuple):
     floor: Floor
     borrowed: PseudoRows | None
@@ -56,7 +62,7 @@ class Safeguards(NamedTuple):
                 least, stack=tie_floors(variances, parameters, least, data, not is_cautious)
             )
 
-        statistics = partial(passes.expect, subsample.source, densities, least)
+        statistics = partial(passes.expect, subsample.source, densities, least, can_starve=False)
         counts = parameters.weights * totals.weight
         return cls(
             floor, borrow(covariance_model, Floor(least), counts, statistics, totals.row_weight, d)
@@ -72,7 +78,9 @@ class Safeguards(NamedTuple):
             return True
         (was_pull, was), (pull, now) = (guards._pulls(parameters, weight) for guards in (old, self))
         is_off = np.maximum(was, now) > _FAR_OFF * np.minimum(was, now) + _SAME_PULL * variances
-        return bool(is_off.any() or (np.abs(pull - was_pull) > _SAME_PULL).any())
+        changes = np.abs(pull - was_pull).ravel()
+        have_moved = is_off.any(axis=-1) | (changes > _SAME_PULL)
+        return bool(have_moved.mean() > _FEW or changes.max() > _COLLAPSE)
 
     def _pulls(self, parameters: Parameters, weight: float) -> tuple[Array, Array]:
         """The fraction of each covariance that is borrowed, and what that adds to its variances."""

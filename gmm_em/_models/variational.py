@@ -12,7 +12,6 @@ from scipy.special import betaln, digamma, gammaln
 
 from gmm_em._backends.records import LOG_ROOT_2PI, Densities, stacked
 from gmm_em._backends.statistics import Statistics
-from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
@@ -170,5 +169,5 @@ class VariationalModel(GaussianModel):
     def describe_faults(self, step: Step, data: TrainingData) -> str:
         return ""  # Empty components are what it is for.
 
-    def for_search(self, subsample: Subsample) -> Self:
+    def for_search(self, row_weight: float) -> Self:
         return self

@@ -6,6 +6,7 @@ import numpy as np
 
 from gmm_em._backends import compiled, passes
 from gmm_em._backends.records import Densities
+from gmm_em._backends.shortlists import Shortlisted, shortlists_pay
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
@@ -14,10 +15,12 @@ from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.threads import for_each
 
 _WIDEST_VECTOR = 16  # The kernel's lines must have room for a whole one.
 SEED_TRIES = 4  # Candidates for each k-means++ seed; the kernel takes four at a time.
 K_MEANS_ROUNDS = 12  # Enough for a start, since EM does the rest.
+_CENTRES_PER_PART = 48
 
 
 def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds: int) -> Array:
@@ -32,13 +35,40 @@ def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds:
     return per_row[-1, : len(points)].astype(np.int64)
 
 
+def k_means_in_parts(
+    points: Array, weights: Array, seeds: Array, draws: Array | None, n_rounds: int
+) -> Array:
+    """As `k_means`, in time that hardly grows with the number of centres.
+
+    The points are parted coarsely, and each part gets the centres whose ``seeds``, which are
+    positions, lie in it. With ``draws``, it seeds as many afresh.
+    """
+    n_parts, no_draws = -(-len(seeds) // _CENTRES_PER_PART), np.empty((0, SEED_TRIES))
+    parts = k_means(points, weights, points[seeds[:n_parts]], no_draws, 1)
+    owners = np.zeros(len(points), np.int64)
+
+    def divide(part: int) -> None:
+        members, own = np.flatnonzero(parts == part), np.flatnonzero(parts[seeds] == part)
+        given, drawn = (points[seeds[own]], no_draws) if draws is None else (points[:0], draws[own])
+        owners[members] = own[k_means(points[members], weights[members], given, drawn, n_rounds)]
+
+    for_each(divide, np.unique(parts).tolist())
+    return owners
+
+
 def partition_statistics(block: Block, n_components: int, geometry: Geometry) -> Statistics:
     """The statistics of complete rows that all have labels."""
     anchors = np.zeros(n_components, np.intp)
     anchors[block.labels] = np.arange(len(block.rows))
     means = np.ascontiguousarray(block.rows[anchors], np.float64)
     blind = np.zeros(geometry.stack_shape(*means.shape))  # Every distance is zero: labels decide.
-    return passes.expect(ArraySource(block), Densities(np.zeros(n_components), means, blind))
+    densities, unlabelled = (
+        Densities(np.zeros(n_components), means, blind),
+        ArraySource(block._replace(labels=None)),
+    )
+    if shortlists_pay(unlabelled, densities):
+        return Shortlisted(unlabelled, block.labels, length=1).expect(densities)
+    return passes.expect(ArraySource(block), densities)
 
 
 def soft_statistics(

@@ -17,9 +17,18 @@ if TYPE_CHECKING:
         matrices,
         quantiles,
         screening,
+        shortlisted,
     )
 
-__all__ = ["clustering", "constraints", "fused", "matrices", "quantiles", "screening"]
+__all__ = [
+    "clustering",
+    "constraints",
+    "fused",
+    "matrices",
+    "quantiles",
+    "screening",
+    "shortlisted",
+]
 
 
 def compile_kernels() -> None:

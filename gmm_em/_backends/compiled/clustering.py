@@ -29,10 +29,16 @@ _WORK_PER_CALL = 10**8  # In cells visited; about a tenth of a second.
 @stage
 def draw(per_row: Array, n: int, fraction: float) -> int:
     """The point ``fraction`` of the way through weight * squared distance to a centre."""
-    remaining = 0.0
-    for i in range(n):
-        remaining += fraction * at(per_row, (_WEIGHT, i)) * at(per_row, (_NEAREST, i))
-    for i in range(n):
+    whole = splat(0.0)
+    for first in range(0, n, LANES):
+        whole += load(per_row, (_WEIGHT, first)) * load(per_row, (_NEAREST, first))
+    remaining, first = fraction * total(whole), 0
+    while first + LANES < n:  # A vector at a time, up to the one that holds the point.
+        part = total(load(per_row, (_WEIGHT, first)) * load(per_row, (_NEAREST, first)))
+        if part > remaining:
+            break
+        remaining, first = remaining - part, first + LANES
+    for i in range(first, n):
         remaining -= at(per_row, (_WEIGHT, i)) * at(per_row, (_NEAREST, i))
         if remaining < 0.0:
             return i

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,7 @@ _FEWEST_SCREENED_COLUMNS, _FEWEST_SCREENED_ROWS, _SHORTEST_SCREENED = 12, 128, 2
 
 
 def statistics(block: Block, densities: Densities, centres: Array, cutoff: float) -> Statistics:
-    n_components, d = densities.means.shape
-    sums = np.zeros((densities.n_outcomes, d + 1))
-    squares = np.zeros((*densities.precision_factors.shape[:-1], d))
+    n_components, (sums, squares) = len(densities.means), _zero_sums(densities)
     levels = _levels(block, densities, with_counts=True)
     log_likelihood = _run(
         block, levels, densities, centres, cutoff, STATISTICS, sums, stacked(squares)
@@ -58,6 +57,70 @@ def evaluate(
     cutoff = {PROBABILITIES: UNDERFLOW, BEST: 0.0}.get(wanted, NEGLIGIBLE)
     levels = _NO_LEVELS if wanted == DISTANCES else _levels(block, densities, with_counts=False)
     return out, _run(block, levels, densities, centres, cutoff, wanted, out, _NO_SQUARES)
+
+
+def shortlisted_statistics(
+    block: Block, positions: Array, homes: Array, shortlists: Array, densities: Densities
+) -> Statistics:
+    """Of the rows at these positions, which are sorted by their homes. The homes are updated."""
+    sums, squares = _zero_sums(densities)
+    request = NEGLIGIBLE, STATISTICS, sums, stacked(squares), 0
+    log_likelihood = _run_shortlisted(block, positions, homes, shortlists, densities, request)
+    return Statistics(densities.means, sums, squares, log_likelihood)
+
+
+def shortlisted_ranking(
+    out: Array,
+    block: Block,
+    positions: Array,
+    homes: Array,
+    shortlists: Array,
+    densities: Densities,
+) -> float:
+    """Likewise, write their RANKING to ``out``."""
+    lines, old_homes = np.empty((len(positions), out.shape[1])), homes.copy()
+    request = NEGLIGIBLE, RANKING, lines, _NO_SQUARES, 0
+    log_likelihood = _run_shortlisted(block, positions, homes, shortlists, densities, request)
+    lines[:, :2] = shortlists[old_homes[:, None], lines[:, :2].astype(np.intp)]
+    out[positions] = lines
+    return log_likelihood
+
+
+def _run_shortlisted(
+    block: Block,
+    positions: Array,
+    homes: Array,
+    shortlists: Array,
+    densities: Densities,
+    request: tuple[Any, ...],
+) -> float:
+    rows, weights = block.rows, _NO_WEIGHTS if block.weights is None else block.weights[positions]
+    if rows.dtype != np.float64 or not (rows.flags.c_contiguous and rows.flags.aligned):
+        rows, positions = (
+            np.ascontiguousarray(rows[positions], np.float64),
+            np.arange(len(positions)),
+        )
+    short = [np.empty_like(whole[: shortlists.shape[1]], order="C") for whole in densities[:3]]
+    copies = tuple(
+        (np.ascontiguousarray(whole).reshape(len(whole), -1), part.reshape(len(part), -1))
+        for whole, part in zip(densities[:3], short, strict=True)
+    )
+    return compiled.shortlisted.PASS[densities.is_dense](
+        (rows, weights, _NO_LABELS, _NO_LABELS),
+        positions,
+        homes,
+        shortlists,
+        copies,
+        (*short, _NO_WIDTHS),
+        request,
+    )
+
+
+def _zero_sums(densities: Densities) -> tuple[Array, Array]:
+    d = densities.means.shape[1]
+    return np.zeros((densities.n_outcomes, d + 1)), np.zeros(
+        (*densities.precision_factors.shape[:-1], d)
+    )
 
 
 def _levels(block: Block, densities: Densities, with_counts: bool) -> tuple[Array, ...]:
@@ -97,6 +160,7 @@ def _run(
         rows = rows.astype(np.float64)
     weights = _NO_WEIGHTS if weights is None else weights
     labels = _NO_LABELS if labels is None else labels
+    arrays = rows, weights, labels, _NO_LABELS if block.classes is None else block.classes
     fused, is_dense, background = compiled.fused, densities.is_dense, densities.background
     log_widths = background.log_widths if background else _NO_WIDTHS
     model = densities.all_offsets, densities.means, densities.precision_factors, log_widths
@@ -113,13 +177,7 @@ def _run(
     else:
         way = fused.EXPANDED if has_origin else fused.CENTRED
     has_levels = levels is not _NO_LEVELS
-    arguments = (
-        (rows, weights, labels, _NO_LABELS if block.classes is None else block.classes),
-        levels,
-        model,
-        centres,
-        (cutoff, wanted, out, squares, depth),
-    )
+    arguments = arrays, levels, model, centres, (cutoff, wanted, out, squares, depth)
     variant = has_levels, densities.precision_factors.ndim
     log_likelihood = way[variant](*arguments)
 

@@ -53,14 +53,17 @@ def fused_pass(
     return log_likelihood
 
 
+BLOCK = types.Tuple([reads(2, layout="A"), reads(1), *[reads(1, types.int64)] * 2])
+REQUEST = types.Tuple([types.float64, types.intp, writes(2), writes(3), types.intp])
+
+
+def model_type(factors: types.Type) -> types.Type:
+    return types.Tuple([reads(1), reads(2), factors, reads(1)])
+
+
 def _signature(factors: types.Type) -> tuple[types.Type, ...]:
-    return (
-        types.Tuple([reads(2, layout="A"), reads(1), *[reads(1, types.int64)] * 2]),
-        types.Tuple([reads(2, types.int32), reads(1, types.int64), reads(2), writes(2)]),
-        types.Tuple([reads(1), reads(2), factors, reads(1)]),
-        reads(2),
-        types.Tuple([types.float64, types.intp, writes(2), writes(3), types.intp]),
-    )
+    categorical = types.Tuple([reads(2, types.int32), reads(1, types.int64), reads(2), writes(2)])
+    return BLOCK, categorical, model_type(factors), reads(2), REQUEST
 
 
 def _kernels(

@@ -73,18 +73,33 @@ def add(
     sums: Sums,
 ) -> None:
     """Add for components start..stop: the rows that count from the tile, or else all the panels."""
-    first, second, d, centres, tile, chosen, strips, roots = sums
     for k in range(start, stop):
-        if not selects:
-            add_narrow(panels, n_panels, d, table, k, centres, first, second)
-            continue
-        count = select_rows(table, k, n_panels, chosen)
-        if count == 0:
-            continue
-        if factors.ndim == 2:
-            add_diagonal(tile, chosen, count, table, k, centres, first, second)
-        else:
-            add_dense(tile, chosen, count, table, k, centres, strips, roots, first, second, d)
+        add_line(panels, n_panels, table, k, k, factors, selects, sums)
+
+
+@inline_stage
+def add_line(
+    panels: Array,
+    n_panels: int,
+    table: Array,
+    line: int,
+    k: int,
+    factors: Array,
+    selects: bool,
+    sums: Sums,
+) -> None:
+    """Add for component k, whose responsibilities are ``table[line]``."""
+    first, second, d, centres, tile, chosen, strips, roots = sums
+    if not selects:
+        add_narrow(panels, n_panels, d, table, line, k, centres, first, second)
+        return
+    count = select_rows(table, line, n_panels, chosen)
+    if count == 0:
+        return
+    if factors.ndim == 2:
+        add_diagonal(tile, chosen, count, table, line, k, centres, first, second)
+    else:
+        add_dense(tile, chosen, count, table, line, k, centres, strips, roots, first, second, d)
 
 
 @stage
@@ -93,6 +108,7 @@ def add_narrow(
     n_panels: int,
     d: int,
     table: Array,
+    line: int,
     k: int,
     centres: Array,
     sums: Array,
@@ -106,29 +122,29 @@ def add_narrow(
         first = second = splat(0.0)
         for p in range(n_panels):
             t = load(panels, (p, i)) - at(centres, (c, i))
-            weighted = load(table, (k, p * LANES)) * t
+            weighted = load(table, (line, p * LANES)) * t
             first += weighted
             second += weighted * t
         put(sums, (k, i), at(sums, (k, i)) + total(first))
-        line = i if is_dense else 0
-        put(squares, (s, line, i), at(squares, (s, line, i)) + total(second))
-        for j in range(line):
+        place = i if is_dense else 0
+        put(squares, (s, place, i), at(squares, (s, place, i)) + total(second))
+        for j in range(place):
             second = splat(0.0)
             for p in range(n_panels):
                 t = load(panels, (p, i)) - at(centres, (c, i))
                 u = load(panels, (p, j)) - at(centres, (c, j))
-                second += load(table, (k, p * LANES)) * t * u
+                second += load(table, (line, p * LANES)) * t * u
             put(squares, (s, i, j), at(squares, (s, i, j)) + total(second))
 
 
 @stage
-def select_rows(table: Array, k: int, n_panels: int, chosen: Array) -> int:
-    """List the rows that count for component k, and return their number."""
+def select_rows(table: Array, line: int, n_panels: int, chosen: Array) -> int:
+    """List the rows that count in a line of the table, and return their number."""
     count, stop = 0, n_panels * LANES
     for first in range(0, stop, 64):  # One hard branch for each word of bits.
         bits = 0
         for shift in range(0, 64 if first + 64 < stop else stop - first, LANES):
-            bits |= which_greater(load(table, (k, first + shift)), 0.0) << shift
+            bits |= which_greater(load(table, (line, first + shift)), 0.0) << shift
         while bits:
             put(chosen, (count,), first + lowest_bit(bits))
             count, bits = count + 1, bits & (bits - 1)
@@ -142,6 +158,7 @@ def add_diagonal(
     chosen: Array,
     count: int,
     table: Array,
+    line: int,
     k: int,
     centres: Array,
     sums: Array,
@@ -154,7 +171,7 @@ def add_diagonal(
         for i in range(0, count, 2):
             row0, row1 = at(chosen, (i,)), at(chosen, (i + 1,))
             t0, t1 = load(tile, (row0, j)) - centre, load(tile, (row1, j)) - centre
-            weighted0, weighted1 = t0 * at(table, (k, row0)), t1 * at(table, (k, row1))
+            weighted0, weighted1 = t0 * at(table, (line, row0)), t1 * at(table, (line, row1))
             first0, first1 = first0 + weighted0, first1 + weighted1
             second0, second1 = second0 + weighted0 * t0, second1 + weighted1 * t1
         store(sums, (k, j), load(sums, (k, j)) + first0 + first1)
@@ -167,6 +184,7 @@ def add_dense(
     chosen: Array,
     count: int,
     table: Array,
+    line: int,
     k: int,
     centres: Array,
     strips: Array,
@@ -179,7 +197,7 @@ def add_dense(
     c = k if len(centres) > 1 else 0
     s = k if len(squares) > 1 else 0
     for i in range(count + 1):
-        put(roots, (i,), at(table, (k, at(chosen, (i,)))))
+        put(roots, (i,), at(table, (line, at(chosen, (i,)))))
     for i in range(0, count + 1, LANES):
         store(roots, (i,), sqrt(load(roots, (i,))))
     for strip in range(len(strips)):
@@ -193,22 +211,22 @@ def add_dense(
             store(strips, (strip, i + 1), scaled1)
             first0, first1 = first0 + scaled0 * root0, first1 + scaled1 * root1
         store(sums, (k, j), load(sums, (k, j)) + first0 + first1)
-    for line in range(0, d, 4):  # Four lines of the triangle at a time share each load.
-        own, lane = line // LANES, line % LANES
+    for top in range(0, d, 4):  # Four lines of the triangle at a time share each load.
+        own, lane = top // LANES, top % LANES
         for strip in range(own + 1):
             j = strip * LANES
-            s0, s1 = load(squares, (s, line, j)), load(squares, (s, line + 1, j))
-            s2, s3 = load(squares, (s, line + 2, j)), load(squares, (s, line + 3, j))
+            s0, s1 = load(squares, (s, top, j)), load(squares, (s, top + 1, j))
+            s2, s3 = load(squares, (s, top + 2, j)), load(squares, (s, top + 3, j))
             for i in range(count):
                 x = load(strips, (strip, i))
                 s0 += x * at(strips, (own, i, lane))
                 s1 += x * at(strips, (own, i, lane + 1))
                 s2 += x * at(strips, (own, i, lane + 2))
                 s3 += x * at(strips, (own, i, lane + 3))
-            store(squares, (s, line, j), s0)
-            store(squares, (s, line + 1, j), s1)
-            store(squares, (s, line + 2, j), s2)
-            store(squares, (s, line + 3, j), s3)
+            store(squares, (s, top, j), s0)
+            store(squares, (s, top + 1, j), s1)
+            store(squares, (s, top + 2, j), s2)
+            store(squares, (s, top + 3, j), s3)
 
 
 @stage

@@ -18,7 +18,6 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import NOTHING_FIXED
 from gmm_em._models.protocol import Step
 from gmm_em._runtime.arrays import Array
-from gmm_em._starts.partitions import from_owners
 from gmm_em._starts.request import StartRequest
 from gmm_em._starts.search.trials import Trial
 
@@ -49,5 +48,4 @@ def undo_drift(
 
 
 def _merit(model: GaussianModel, spread: Subsample, n_components: int, owners: Array) -> float:
-    parameters = from_owners(model.for_search(spread), spread, owners[spread.origins], n_components)
-    return Trial(spread, model, parameters).merit
+    return Trial.of_division(spread, model, owners[spread.origins], n_components).merit

@@ -13,7 +13,7 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.regularisers import Floor
 from gmm_em._runtime.arrays import Array, weighted_sum
 from gmm_em._runtime.threads import serial_blas
-from gmm_em._starts.partitions import SEED_TRIES, from_owners, k_means
+from gmm_em._starts.partitions import SEED_TRIES, k_means
 from gmm_em._starts.search.trials import Trial
 
 _PAIRS_PER_COMPONENT = 2  # That are tried for merging.
@@ -25,7 +25,7 @@ _LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing
 
 def split(
     trial: Trial, count: int, view: Array, rng: np.random.Generator, most: int | None = None
-) -> Parameters:
+) -> Trial:
     """Cut components in two: all that plainly hold two groups, and at least ``count``.
 
     The further ones are drawn at random, wide and heavy ones first.
@@ -44,7 +44,7 @@ def split(
         owners[cuts[parent].second_half] = child
     if (labels := subsample.block.labels) is not None:
         owners = np.where(labels >= 0, labels, owners)
-    return from_owners(trial.model, subsample, owners, n_components + len(parents))
+    return Trial.of_division(subsample, trial.model, owners, n_components + len(parents))
 
 
 def can_split(trial: Trial, view: Array, rng: np.random.Generator) -> bool:
@@ -95,7 +95,7 @@ def with_copies(parameters: Parameters, parent: int, places: list[Array]) -> Par
     )
 
 
-def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
+def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Trial:
     """Merge the pairs of components whose rows would lose least, until ``n_kept`` are left.
 
     The ``spared`` are merged last. Components with labelled rows keep their numbers.
@@ -137,8 +137,11 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Parameters:
             geometry,
             levels=None if levels is None else levels[kept],
         )
-        trial = Trial(trial.subsample, trial.model, parameters)
-    return parameters
+        places = np.zeros(n_components + 1, np.intp)  # The last is for noise.
+        places[kept] = np.arange(len(kept))
+        places[gone] = places[survivors]
+        trial = Trial(trial.subsample, trial.model, parameters, homes=places[trial.ranking.first])
+    return trial
 
 
 def _neighbours(trial: Trial) -> tuple[Array, Array]:

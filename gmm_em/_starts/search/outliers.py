@@ -1,6 +1,6 @@
 """The rows that a model explains worst: a subsample may have missed their whole cluster."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -58,16 +58,16 @@ def adopt_outliers(
     # A spare component that fits the subsample's noise looks better there than it is, so the
     # newcomers are spared one by one until twice it has not paid.
     light = np.flatnonzero(is_light & ~is_unsure)
-    judged = partial(_judged, source, replace(model, search_row_weight=source.totals.row_weight))
+    judged = partial(_judged, source, model.for_search(source.totals.row_weight))
     best, record, last_gain, tried = parameters, judged(parameters), 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
         spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
         shrunk = moves.merge(trial, n_components, spared)
-        if (signature := shrunk.means.tobytes()) in tried:
+        if (signature := shrunk.parameters.means.tobytes()) in tried:
             last_gain += 1
             continue
         tried.add(signature)
-        if not (rival := Trial(enlarged, model, shrunk).advance(_MERGED_STEPS)).error:
+        if not (rival := shrunk.advance(_MERGED_STEPS)).error:
             log_likelihood = judged(rival.parameters)
             if log_likelihood > record:
                 best, record, last_gain = rival.parameters, log_likelihood, n_spared
@@ -118,7 +118,7 @@ def _find_outliers(
     source: Source, subsample: Subsample, densities: Densities
 ) -> tuple[Outliers, float]:
     """The worst rows below a limit that the tail of the subsample's scores would not reach."""
-    scores = np.sort(passes.evaluate(densities, SCORES, subsample.block))
+    scores = np.sort(scoring.evaluate(subsample.source, densities, SCORES))
     low, high = scores[len(scores) // _TAIL], scores[len(scores) // _SHOULDER]
     limit = float(low - (high - low) * (np.log10(source.totals.n_rows / _TAIL) + 1))
     return source.reduce(partial(_block_outliers, densities, limit), densities.cost), limit

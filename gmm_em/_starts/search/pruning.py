@@ -67,7 +67,8 @@ class _Stage:
         while (count := len(trial.parameters.weights)) > fewest and n_failures < _PATIENCE:
             n_empty = int(np.sum(trial.parameters.weights * self.model.weight < 1))
             n_merged = max(1 if n_failures else count // _AT_ONCE, n_empty, 1)
-            merged = self.run(moves.merge(trial, max(count - n_merged, fewest)), _MERGED_STEPS)
+            fewer = moves.merge(trial, max(count - n_merged, fewest)).parameters
+            merged = self.run(fewer, _MERGED_STEPS)
             if merged.objective > best.objective - self.rule.margin:
                 best, trial, n_failures = merged, merged, 0
             else:
@@ -80,7 +81,7 @@ class _Stage:
         while (count := len(start.weights)) < most:
             trial = self.run(start, _MERGED_STEPS)
             view = view_from_within(self.subsample, trial.parameters)
-            grown = moves.split(trial, count, view, rng, most=most - count)
+            grown = moves.split(trial, count, view, rng, most=most - count).parameters
             start = self.merged_down(self.run(grown, _STEPS), trial)
             if len(start.weights) < 2 * count:
                 break
@@ -96,13 +97,13 @@ class _Stage:
         for _ in range(_MOST_MOVES * patience):
             view = view_from_within(self.subsample, best.parameters)
             count = int(rng.integers(1, 2 + len(best.parameters.weights)))
-            rival = self.run(moves.split(best, count, view, rng), _MERGED_STEPS)
+            rival = self.run(moves.split(best, count, view, rng).parameters, _MERGED_STEPS)
             n_kept = min(
                 len(rival.parameters.weights),
                 most,
                 len(best.parameters.weights) + int(rng.integers(2)),
             )
-            rival = self.run(moves.merge(rival, n_kept), _MERGED_STEPS)
+            rival = self.run(moves.merge(rival, n_kept).parameters, _MERGED_STEPS)
             n_failures = 0 if rival.objective > best.objective + SAME else n_failures + 1
             best = max(best, rival, key=lambda trial: trial.objective)
             if n_failures == patience:

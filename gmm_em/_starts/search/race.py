@@ -12,7 +12,7 @@ from gmm_em._engine.stopping import MANY_COMPONENTS, ROUGH_MARGIN
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
-from gmm_em._starts.partitions import from_owners, respect_labels
+from gmm_em._starts.partitions import respect_labels
 from gmm_em._starts.search import moves
 from gmm_em._starts.search.effort import USUAL_EFFORT, Effort
 from gmm_em._starts.search.trial_starts import divisions, view, view_from_within
@@ -47,7 +47,7 @@ class Race:
         """A trial for each division of the rows, made when it is asked for; None for a repeat."""
         for owners in divisions(self.subsample, self.model, self.n_components, count, self.rng):
             try:
-                yield None if owners is None else self.trial(self.start_from(owners))
+                yield None if owners is None else self.trial_of(owners)
             except FitError as error:
                 self.error = error
 
@@ -102,10 +102,10 @@ class Race:
             else None
         )
         try:
-            grown = self.trial(moves.split(leader, count, points, rng, most)).advance(FIRST_STEPS)
+            grown = moves.split(leader, count, points, rng, most).advance(FIRST_STEPS)
             if grown.error:
                 return False
-            rival = self.trial(moves.merge(grown, self.n_components)).chase(leader, self.n_steps)
+            rival = moves.merge(grown, self.n_components).chase(leader, self.n_steps)
         except FitError:
             return False
         is_better = rival.merit > leader.merit + SAME and rival.objective > self.bar
@@ -123,10 +123,9 @@ class Race:
     def trial(self, start: Parameters) -> Trial:
         return Trial(self.subsample, self.model, start)
 
-    def start_from(self, owners: Array) -> Parameters:
+    def trial_of(self, owners: Array) -> Trial:
         owners = respect_labels(owners, self.subsample.block.labels, self.n_components)
-        model = self.model.for_search(self.subsample)
-        return from_owners(model, self.subsample, owners, self.n_components)
+        return Trial.of_division(self.subsample, self.model, owners, self.n_components)
 
     def _seen_from(self, parameters: Parameters) -> Array:
         return self.subsample.with_levels(view_from_within(self.subsample, parameters))
@@ -136,7 +135,9 @@ class Race:
         start = fit.converted(self.model.geometry)
         if not (lack := self.n_components - len(start.weights)):
             return start
-        grown = moves.split(self.trial(start), lack, self._seen_from(start), self.rng, most=lack)
+        grown = moves.split(
+            self.trial(start), lack, self._seen_from(start), self.rng, most=lack
+        ).parameters
         if len(grown.weights) < self.n_components:
             raise FitError("There are too few distinct rows for another component.")
         return grown

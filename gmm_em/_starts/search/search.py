@@ -3,16 +3,17 @@
 import numpy as np
 
 from gmm_em._backends.records import BEST
+from gmm_em._backends.shortlists import shortlists_pay
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Memory
-from gmm_em._engine.stopping import MANY_COMPONENTS, ROUGH_MARGIN
+from gmm_em._engine.stopping import ROUGH_MARGIN
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._starts.search.early import early_winner
+from gmm_em._starts.search.early import early_winner, tiling
 from gmm_em._starts.search.effort import Effort
-from gmm_em._starts.search.finishing import MOST_OF_ROWS, finished
+from gmm_em._starts.search.finishing import MOST_OF_ROWS, finished, on_shortlists
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.projection import is_wide, projected
 from gmm_em._starts.search.race import FIRST_STEPS, Race, winner_of
@@ -38,7 +39,7 @@ class Search:
         self.size = max(
             _LEAST_ROWS, 1 << max(_ROWS_PER_COMPONENT * n_components, 2 * fewest).bit_length()
         )
-        takes_all = data.totals.n_rows <= 2 * self.size and n_components < MANY_COMPONENTS
+        takes_all = data.totals.n_rows <= 2 * self.size
         self.race = self._race_on(2 * self.size if takes_all else self.size)
 
     @property
@@ -48,7 +49,7 @@ class Search:
     def best_start(self, effort: Effort) -> Parameters:
         """Race many starts, try moves from the winner, and look for what the subsample hides."""
         if self.n_components == 1 and not self.model.noise:
-            return self.race.start_from(np.zeros(len(self.subsample.weights), np.intp))
+            return self.race.trial_of(np.zeros(len(self.subsample.weights), np.intp)).parameters
         if effort.is_rough and effort.n_starts == effort.n_moves == 0:
             return effort.other_fits[0].converted(self.model.geometry)
         if is_wide(self.data, self.model, self.n_components) and not effort.other_fits:
@@ -67,6 +68,10 @@ class Search:
             ranking = self.race.improve([leader], _FINER_MOVES)
         has_rivals = len(ranking) > 1
         winner = winner_of(self._confirmed(ranking) if has_rivals else ranking)
+        if self.race.is_crowded and shortlists_pay(
+            self.data.source, self.model.prepare(winner.parameters)
+        ):
+            return self._truncated(winner)
         is_spread = self.subsample is not self.unspread
         if (
             has_rivals
@@ -81,6 +86,16 @@ class Search:
             self.memory = winner.run.accelerator.memory
         return self.spiked or winner.parameters
 
+    def _truncated(self, winner: Trial) -> Parameters:
+        model, start = self.model, self._with_outliers(winner.parameters)
+        if self.subsample is not self.unspread:  # All the rows have their ties still.
+            model = model.safeguarded(start, self.data)
+        has_homes = (
+            self.subsample is self.unspread
+            and len(self.subsample.weights) == self.data.source.n_rows_at_hand
+        )
+        return on_shortlists(self.data, model, start, winner.owners if has_homes else None)
+
     def _race_on(self, size: int) -> Race:
         subsample = self.unspread = self.data.subsample(size)
         if self.n_components > 1 and subsample.ties_matter(self.n_components):
@@ -92,6 +107,9 @@ class Search:
         race, ranking = self.race, list[Trial]()
         may_end_early = effort.n_searches == 1 and not effort.is_rough
         for _ in range(effort.n_searches):
+            if not effort.other_fits and (tiled := tiling(race)):
+                ranking += race.improve([tiled], effort.n_moves)
+                continue
             coming, entrants = race.entrants(effort.n_starts), list[Trial]()
             if may_end_early and (winner := early_winner(race, coming, entrants)):
                 return [winner]
@@ -129,7 +147,7 @@ class Search:
     def _from_projection(self, effort: Effort) -> Parameters:
         data, model = projected(self.subsample, self.model, self.n_components)
         found = Search(data, model, self.n_components, self.rng).best_start(effort)
-        return self.race.start_from(scoring.evaluate(data.source, found.densities, BEST))
+        return self.race.trial_of(scoring.evaluate(data.source, found.densities, BEST)).parameters
 
     def _with_outliers(self, start: Parameters) -> Parameters:
         if self.subsample.is_everything:

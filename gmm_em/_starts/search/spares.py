@@ -1,6 +1,5 @@
 """Whether a slow run has a spare component, which would only creep after noise."""
 
-from dataclasses import replace
 from itertools import islice
 
 from gmm_em._backends.records import FitError
@@ -21,9 +20,9 @@ def has_spare(data: TrainingData, subsample: Subsample, model: GaussianModel, st
     if n_components == 1:
         return False
     allowance = model.count_saved_by_merger(n_components, d) * data.totals.row_weight
-    borrowing = replace(model, search_row_weight=data.totals.row_weight)
+    borrowing = model.for_search(data.totals.row_weight)
     try:
-        fewer = moves.merge(Trial(subsample, model, step.after), n_components - 1)
+        fewer = moves.merge(Trial(subsample, model, step.after), n_components - 1).parameters
         steps = islice(iterate(data.source, borrowing, fewer, None), _STEPS)
         record = step.statistics.log_likelihood
         return any(record - merged.statistics.log_likelihood < allowance for merged in steps)

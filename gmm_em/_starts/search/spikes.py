@@ -28,7 +28,7 @@ def give_spare_to_spike(
     spikes = [column.spike for column in subsample.ties if column.spike is not None]
     if not spikes or spread is subsample or len(spread.classes):
         return None
-    fewer = Trial(spread, model, moves.merge(winner, n_components - 1)).advance(_STEPS)
+    fewer = moves.merge(winner, n_components - 1).advance(_STEPS)
     chance = model.count_saved_by_merger(n_components, d)
     allowance = _SPARE + chance * spread.row_weight / spread.weights.sum()
     is_spare = winner.objective - fewer.objective < allowance
@@ -43,14 +43,14 @@ def give_spare_to_spike(
             or len(np.unique(with_spike[with_spike >= 0])) < n_components
         ):
             continue
-        start = from_owners(
-            model.for_search(spread), spread, with_spike[spread.origins], n_components
-        )
-        rival = Trial(spread, model, start).advance(_SETTLING_STEPS)
+        rival = Trial.of_division(spread, model, with_spike[spread.origins], n_components)
+        rival.advance(_SETTLING_STEPS)
         # The spare component may have gone to this spike already, though only roughly.
         is_as_likely = place == 0 and rival.objective > winner.objective - allowance
         if is_spare or is_as_likely or rival.merit > winner.merit - allowance:
-            return from_owners(model.for_search(subsample), subsample, with_spike, n_components)
+            return from_owners(
+                model.for_search(subsample.row_weight), subsample, with_spike, n_components
+            )
     return None
 
 

@@ -11,7 +11,7 @@ from gmm_em._engine.stopping import MANY_COMPONENTS
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import fork_safe_openmp, serial_blas
-from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means
+from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means, k_means_in_parts
 
 _N_VIEWS = 4
 _CROWDED_ROUNDS = 2  # Of k-means, for many components. EM's own steps gain more for their cost.
@@ -72,10 +72,9 @@ def divisions(
             points = subsample.with_levels(points)
         known = subsample.class_means(points)
         if is_crowded and index == 1:
-            # Seeds in proportion to the density: k-means++ gives too few to tight regions.
-            chances = subsample.weights / subsample.weights.sum()
-            seeds = rng.choice(len(points), n_components - len(known), False, chances)
-            known = np.vstack([known, points[seeds]])
+            known = np.vstack(
+                [known, points[_by_density(subsample, n_components - len(known), rng)]]
+            )
         draws = rng.random((n_components - len(known), SEED_TRIES))
         owners = k_means(points, subsample.weights * ~is_noise, known, draws, n_rounds)
         owners[is_noise] = -1
@@ -93,6 +92,24 @@ def divisions(
             points, subsample.weights * ~spikes[index], points[:0], draws, K_MEANS_ROUNDS
         )
         yield np.where(spikes[index], n_components - 1, owners)
+
+
+def quick_divisions(
+    subsample: Subsample, geometry: Geometry, n_components: int, rng: np.random.Generator
+) -> list[Array]:
+    """Rough forms of the two divisions for many components: by k-means++, and by density."""
+    points, seeds = view(subsample, 0, geometry, rng), _by_density(subsample, n_components, rng)
+    return [
+        k_means_in_parts(points, subsample.weights, seeds, draws, _CROWDED_ROUNDS)
+        for draws in (rng.random((n_components, SEED_TRIES)), None)
+    ]
+
+
+def _by_density(subsample: Subsample, count: int, rng: np.random.Generator) -> Array:
+    """Rows to seed with. k-means++ would give too few to tight regions."""
+    return rng.choice(
+        len(subsample.weights), count, False, subsample.weights / subsample.weights.sum()
+    )
 
 
 def _sparseness(subsample: Subsample) -> Array:

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit
 
 from gmm_em._backends import passes
 from gmm_em._backends.records import DISTANCES, RANKING, FitError
+from gmm_em._backends.shortlists import Shortlisted, shortlists_pay
 from gmm_em._data.blocks import Block
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution import scoring
 from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.run import Run
-from gmm_em._engine.stopping import ROUGH_MARGIN, NearOptimum, Rule, crowded_margin
+from gmm_em._engine.stopping import MANY_COMPONENTS, ROUGH_MARGIN, NearOptimum, Rule, crowded_margin
 from gmm_em._models.borrowing import borrowed_counts
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Step
 from gmm_em._runtime.arrays import Array, weighted_sum
 from gmm_em._runtime.threads import serial_blas
+from gmm_em._starts.partitions import from_owners
 
 SAME = 1e-4  # Merits this close count as one optimum.
 _LEAP_COST = 1e5  # In nanoseconds. If a pass costs less, plain steps are as quick.
@@ -49,14 +51,37 @@ class Ranking(NamedTuple):
 
 class Trial:
     def __init__(
-        self, subsample: Subsample, model: GaussianModel, start: Parameters, is_long: bool = False
+        self,
+        subsample: Subsample,
+        model: GaussianModel,
+        start: Parameters,
+        is_long: bool = False,
+        homes: Array | None = None,
     ) -> None:
+        """``homes``, a likely component for each row, spare many components an exact pass."""
         self.subsample, self.parameters = subsample, model.admit(start)
-        self.model = model = model.for_search(subsample)
+        self.model = model = model.for_search(subsample.row_weight)
         is_costly = len(subsample.weights) * start.densities.cost > _LEAP_COST
-        self.run = Run(subsample.source, model, self.parameters, accelerate=is_long or is_costly)
+        is_truncated = (
+            shortlists_pay(subsample.source, model.prepare(self.parameters))
+            and not subsample.has_gaps
+        )
+        self.shortlisted = Shortlisted(subsample.source, homes) if is_truncated else None
+        self.run = Run(
+            self.shortlisted or subsample.source,
+            model,
+            self.parameters,
+            accelerate=is_long or is_costly,
+        )
         self.error: FitError | None = None
         self.rule = NearOptimum(max(ROUGH_MARGIN, crowded_margin(start, len(subsample.weights))))
+
+    @classmethod
+    def of_division(
+        cls, subsample: Subsample, model: GaussianModel, owners: Array, n_components: int
+    ) -> Self:
+        start = from_owners(model.for_search(subsample.row_weight), subsample, owners, n_components)
+        return cls(subsample, model, start, homes=owners)
 
     def advance(self, n_steps: int, rule: Rule | None = None) -> "Trial":
         if self.error is None:
@@ -83,9 +108,11 @@ class Trial:
     @cached_property
     def ranking(self) -> Ranking:
         densities = self.model.prepare(self.parameters)
-        first, second, peak, runner_up, score = scoring.evaluate(
-            self.subsample.source, densities, RANKING
-        ).T
+        if self.shortlisted:
+            lines = self.shortlisted.ranking(densities)
+        else:
+            lines = scoring.evaluate(self.subsample.source, densities, RANKING)
+        first, second, peak, runner_up, score = lines.T
         first, second = first.astype(np.intp), second.astype(np.intp)
         distance = 2 * (densities.all_offsets[first] - peak)
         if self.subsample.has_gaps or self.model.levels:  # Then that holds other terms too.
@@ -183,7 +210,9 @@ class Trial:
         distances = np.maximum(ranking.distance, 0)
         tails = (_DEGREES_OF_FREEDOM + d) * np.log1p(distances / _DEGREES_OF_FREEDOM)
         scores = ranking.score + (distances - tails) / 2
-        return np.sum(scores * weights) / weights.sum() + _separation(self.subsample, ranking.first)
+        is_crowded = len(self.parameters.weights) >= MANY_COMPONENTS  # Then all lie far apart.
+        separation = 0.0 if is_crowded else _separation(self.subsample, ranking.first)
+        return np.sum(scores * weights) / weights.sum() + separation
 
 
 def _own_distances(distances: Callable[[Block], Array], owners: Array, block: Block) -> Array:
