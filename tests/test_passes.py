@@ -6,6 +6,7 @@ import plain_em
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logsumexp, softmax
 from support import CLASSIC, assert_close, random_mixture, with_gaps
 
 from gmm_em import Mixture
@@ -13,6 +14,7 @@ from gmm_em._backends import array_api, compiled, passes, records
 from gmm_em._backends.compiled import dispatch
 from gmm_em._backends.passes import choose_centres, expect
 from gmm_em._backends.records import NEGLIGIBLE
+from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._runtime.arrays import to_host
@@ -249,3 +251,28 @@ def test_tiny_probabilities_keep_their_digits():
     X = np.linspace(-8, 38, 2001)[:, None]
     found, _ = outputs_by(dispatch, Block(X), mixture._parameters.densities, records.PROBABILITIES)
     np.testing.assert_allclose(found, plain_em.posterior(X, mixture)[0], rtol=1e-12)
+
+
+@given(problems(), st.sampled_from([1, 3, 99]))
+def test_shortlisted_statistics_are_those_of_each_rows_own_shortlist(problem, length):
+    mixture, block = problem
+    densities, block = mixture._parameters.densities, block._replace(labels=None)
+    n, k = len(block.rows), len(densities.means)
+    homes = np.random.default_rng(0).integers(k, size=n)
+    rows = Shortlisted(ArraySource(block), homes, min(length, k))
+    found = rows.expect(densities)
+    is_listed = (rows.shortlists[homes][:, :, None] == np.arange(k)).any(axis=1)
+    assert is_listed[np.arange(n), homes].all()
+    deviances = passes.evaluate(densities, records.DEVIANCES, block)
+    log_joint = np.where(is_listed, densities.offsets - deviances / 2, -np.inf)
+    weighted = softmax(log_joint, axis=1) * block.row_weights[:, None]
+    assert_close(found.counts, weighted.sum(axis=0))
+    assert_close(found.centres * found.counts[:, None], weighted.T @ block.rows)
+    assert_close(found.log_likelihood, block.row_weights @ logsumexp(log_joint, axis=1))
+    np.testing.assert_array_equal(rows.homes, log_joint.argmax(axis=1))
+    if length >= k:
+        assert_close(found.squares, expect(rows.source, densities, can_starve=False).squares, 1e-6)
+        assert_close(
+            rows.ranking(densities)[:, [0, 2, 4]],
+            passes.evaluate(densities, records.RANKING, block)[:, [0, 2, 4]],
+        )

@@ -1,7 +1,7 @@
 """The pass for rows on a device, in array-API calls. It is the compiled pass's twin.
 
-Rows are widened to float64 a chunk at a time. Sums stay on the device until the block is
-done, so that the host waits for the device once.
+Rows are widened to float64 a chunk at a time, unless they may be summed in float32. Sums stay on
+the device, in float64, until the block is done, so that the host waits for the device once.
 """
 
 import math
@@ -13,6 +13,7 @@ from gmm_em._backends.records import (
     BEST,
     CERTAINTY,
     MOST_MAGNIFIED,
+    MOST_MAGNIFIED_IN_FLOAT32,
     PROBABILITIES,
     SCORES,
     Densities,
@@ -24,8 +25,18 @@ from gmm_em._runtime.arrays import Array, as_float64, namespace, to_device, to_h
 _CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
 
 
+_PROBE = 256  # A product of this size is large enough for any such shortcut.
+
+
 def transposed(array: Array) -> Array:
     return namespace(array).matrix_transpose(array)  # CuPy has .mT only from version 14.
+
+
+def _multiplies_fully(like: Array) -> bool:
+    """A GPU may cut the factors of a float32 product to three digits, as JAX has it by default."""
+    values = to_device(np.full((_PROBE, _PROBE), 1 + 2.0**-20, np.float32), like)
+    product = values @ to_device(np.eye(_PROBE, dtype=np.float32), like)
+    return bool(namespace(like).all(product == values))
 
 
 class _Model:
@@ -37,6 +48,10 @@ class _Model:
 
     def __init__(self, densities: Densities, like: Array) -> None:
         self.xp = namespace(like)
+        self.is_single = (
+            densities.is_single and like.dtype == self.xp.float32 and _multiplies_fully(like)
+        )
+        self.dtype = np.float32 if self.is_single else np.float64
         self.is_diagonal = not densities.is_dense
         origin = densities.origin
         shifts, precision_factors = densities.means - origin, densities.precision_factors
@@ -44,12 +59,12 @@ class _Model:
             precision_factors = np.broadcast_to(precision_factors, shifts.shape)
         white = shifts * precision_factors if self.is_diagonal else shifts @ precision_factors[0].T
         lengths = np.square(white).sum(axis=1)
-        self.is_compact = (
-            self.is_diagonal or densities.is_shared
-        ) and lengths.max() < MOST_MAGNIFIED
+        self.is_compact = (self.is_diagonal or densities.is_shared) and lengths.max() < (
+            MOST_MAGNIFIED_IN_FLOAT32 if self.is_single else MOST_MAGNIFIED
+        )
         slopes = -2 * (white * precision_factors if self.is_diagonal else white)
         self.offsets, self.means, self.precision_factors, self.origin, self.slopes, self.lengths = (
-            to_device(values, like)
+            to_device(values.astype(self.dtype), like)
             for values in (
                 densities.all_offsets,
                 densities.means,
@@ -64,7 +79,8 @@ class _Model:
     def chunks(self, block: Block, per_component: bool) -> Iterator[Block]:
         n_components, d = self.means.shape
         height = max(1, _CHUNK_CELLS // (n_components * d if per_component else n_components + d))
-        return (chunk._replace(rows=as_float64(chunk.rows)) for chunk in block.chunks(height))
+        for chunk in block.chunks(height):
+            yield chunk if self.is_single else chunk._replace(rows=as_float64(chunk.rows))
 
     def deviances(self, chunk: Block) -> Array:
         xp = self.xp
@@ -108,17 +124,16 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
     model = _Model(densities, block.rows)
     xp, (n_components, d) = model.xp, densities.means.shape
     is_pooled = len(centres) < n_components and (model.is_diagonal or densities.is_shared)
-    device_centres = to_device(centres, block.rows)
+    device_centres = to_device(centres.astype(model.dtype), block.rows)
 
     totals = 0.0
     for chunk in model.chunks(block, per_component=not (is_pooled and model.is_compact)):
         responsibilities, scores = model.posterior(model.deviances(chunk))
         responsibilities = xp.where(responsibilities > math.exp(cutoff), responsibilities, 0.0)
+        scores = as_float64(scores)
         if chunk.weights is not None:
-            responsibilities, scores = (
-                responsibilities * chunk.weights[:, None],
-                scores * chunk.weights[:, None],
-            )
+            responsibilities *= xp.astype(chunk.weights[:, None], responsibilities.dtype)
+            scores = scores * chunk.weights[:, None]
         noise_count = xp.sum(responsibilities[:, -1]) * float(bool(densities.background))
         responsibilities = responsibilities[:, :n_components]
         if is_pooled:
@@ -141,7 +156,10 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
                 squares = xp.sum(squares, axis=0) if densities.is_shared else squares
         sums = xp.concat([sums, xp.sum(responsibilities, axis=0)[:, None]], axis=1)
         totals += xp.concat(
-            [xp.reshape(part, (-1,)) for part in (sums, squares, noise_count, xp.sum(scores))]
+            [
+                xp.reshape(as_float64(part), (-1,))
+                for part in (sums, squares, noise_count, xp.sum(scores))
+            ]
         )
 
     sums, squares, (noise_count, log_likelihood) = np.split(

@@ -51,7 +51,6 @@ def expect(
     The scatter need be accurate only down to the ``least`` variances that the M-step allows.
     """
     centres, cutoff = choose_centres(densities, source.totals.n_rows), NEGLIGIBLE
-    starved = _STARVED * source.totals.least_weight * can_starve
     for _ in range(_MOST_ATTEMPTS):
         summed = source.reduce(
             partial(block_statistics, densities, centres, cutoff), densities.cost
@@ -59,12 +58,17 @@ def expect(
         statistics = summed.centred(densities.means, least)
         # Two rare cases need the sums again: with the faint responsibilities that are all that a
         # starved component has, or about centres nearer the means.
-        if cutoff == NEGLIGIBLE and any(0 < n < starved for n in statistics.counts.tolist()):
+        if cutoff == NEGLIGIBLE and can_starve and has_starved(statistics, source):
             cutoff *= 2
         elif statistics.is_accurate:
             break
         centres = statistics.centres
     return statistics
+
+
+def has_starved(statistics: Statistics, source: Source) -> bool:
+    starved = _STARVED * source.totals.least_weight
+    return any(0 < n < starved for n in statistics.counts.tolist())
 
 
 def choose_centres(densities: Densities, n_rows: float = math.inf) -> Array:
@@ -92,6 +96,8 @@ def block_statistics(
     found = _backend_for(block).statistics(block, densities, centres, cutoff)
     if math.isfinite(found.log_likelihood):
         return found
+    if densities.is_single:
+        return block_statistics(densities._replace(is_single=False), centres, cutoff, block)
     counted = block.counted()
     if counted.rows.shape[0] == 0:
         no_levels = None if found.level_counts is None else np.zeros_like(found.level_counts)

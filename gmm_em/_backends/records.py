@@ -27,6 +27,8 @@ UNDERFLOW = -707.0
 
 #: The limit for a shared origin. Rounding errors this many times larger leave twelve digits.
 MOST_MAGNIFIED = 1e4
+#: The same in float32, where they leave five.
+MOST_MAGNIFIED_IN_FLOAT32 = 100.0
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -54,6 +56,7 @@ class Densities(NamedTuple):
     precision_factors: Array
     background: Background | None = None
     level_logs: Array | None = None  # (K, levels): the log-probabilities of categorical columns
+    is_single: bool = False  # Whether float32 rows may be summed in their own precision.
 
     @property
     def all_offsets(self) -> Array:

@@ -53,7 +53,8 @@ class Shortlisted:
         self.homes, self.length = None if homes is None else homes.astype(np.int64), length
         self.n_passes = 0
 
-    def expect(self, densities: Densities) -> Statistics:
+    def expect(self, densities: Densities, *_: object) -> Statistics:
+        """As `passes.expect`, without its care for the last digits."""
         summed = self._reduce(dispatch.shortlisted_statistics, densities)
         if not math.isfinite(summed.log_likelihood):
             raise FitError("Some rows have gaps, or are too far from their shortlists.")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gmm_em._backends.float32 import InFloat32, float32_pays
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
@@ -107,8 +108,11 @@ def climb(
             beginning.is_near,
             has_spare,
         )
+        is_single = stopping.allows_float32 and float32_pays(
+            data.source, model.prepare(beginning.parameters)
+        )
         run = Run(
-            data.source,
+            InFloat32(data.source) if is_single else data.source,
             model,
             beginning.parameters,
             stopping.accelerate,

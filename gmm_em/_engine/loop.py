@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from gmm_em._backends import passes
+from gmm_em._backends.float32 import InFloat32
 from gmm_em._backends.records import FitError
 from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.sources import Source
@@ -11,20 +13,20 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator
 from gmm_em._models.protocol import Model, Step
 
+#: A source, or one with a quicker E-step of its own.
+Rows = Source | Shortlisted | InFloat32
 
-def em_step(source: Source | Shortlisted, model: Model, parameters: Parameters) -> Step:
-    densities = model.prepare(parameters)
-    if isinstance(source, Shortlisted):
-        statistics = source.expect(densities)
-    else:
-        statistics = passes.expect(source, densities, model.regulariser.variances, model.can_starve)
+
+def em_step(source: Rows, model: Model, parameters: Parameters) -> Step:
+    expect = partial(passes.expect, source) if isinstance(source, Source) else source.expect
+    statistics = expect(model.prepare(parameters), model.regulariser.variances, model.can_starve)
     after = model.maximize(statistics, parameters)
     objective = model.objective(parameters, statistics, after) / source.totals.weight
     return Step(parameters, statistics, after, objective)
 
 
 def iterate(
-    source: Source | Shortlisted, model: Model, start: Parameters, accelerator: Accelerator | None
+    source: Rows, model: Model, start: Parameters, accelerator: Accelerator | None
 ) -> Iterator[Step]:
     """Yield a step for each pass over the rows, for as long as the caller wants more."""
     step = em_step(source, model, start)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from gmm_em._backends.shortlists import Shortlisted
-from gmm_em._data.sources import Source
+from gmm_em._backends import float32
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator, Memory
-from gmm_em._engine.loop import iterate
+from gmm_em._engine.loop import Rows, iterate
 from gmm_em._engine.stopping import NearOptimum, Rule
 from gmm_em._models import coordinates
 from gmm_em._models.protocol import Model, Step
@@ -15,7 +14,7 @@ from gmm_em._models.protocol import Model, Step
 class Run:
     def __init__(
         self,
-        source: Source | Shortlisted,
+        source: Rows,
         model: Model,
         start: Parameters,
         accelerate: bool,
@@ -25,6 +24,7 @@ class Run:
         self.accelerator = Accelerator(model, memory) if accelerate else None
         self._steps = iterate(source, model, start, self.accelerator)
         self._must_climb = model.regulariser.keeps_climb
+        self._rounding = float32.ROUNDING if isinstance(source, float32.InFloat32) else 0.0
         self.history = list(history)
         self.step: Step | None = None
         self.has_converged = False
@@ -38,7 +38,7 @@ class Run:
         self.has_converged = step is not last and rule(self.history, step)
         # The first step from a start that breaks a constraint has every right to fall.
         if last and last.before.is_feasible and (fall := last.objective - step.objective) > 0:
-            if fall <= coordinates.rounding_error(step.before, step.objective):
+            if fall <= self._rounding + coordinates.rounding_error(step.before, step.objective):
                 # The top has been reached.
                 self.has_converged |= isinstance(rule, NearOptimum) and rule.allows(step)
             elif self._must_climb:

@@ -1,10 +1,11 @@
 """The numba kernels, such as ``compiled.matrices.factor_stack(...)``.
 
 A module is imported, and with it numba, when it is first used; a kernel is then compiled, or
-read from disk, when it is first called. Kernels compute in float64, write into arrays that the
-caller owns and release the GIL.
+read from disk, when it is first called. Kernels write into arrays that the caller owns, and
+release the GIL. They compute in float64, but for those of `in_float32`.
 """
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -41,13 +42,24 @@ def compile_kernels() -> None:
 
     for name in __all__:
         __getattr__(name)
+    in_float32("fused")
     for kernel in Kernel.instances:
         kernel.load()
+
+
+@cache
+def in_float32(name: str) -> ModuleType:
+    """The copy of one of the pass's modules that computes in float32."""
+    return _imported(f"single.{name}")
 
 
 def __getattr__(name: str) -> ModuleType:
     if name not in __all__:
         raise AttributeError(name)
+    return _imported(name)
+
+
+def _imported(name: str) -> ModuleType:
     from gmm_em._backends.compiled.compiling import compiling
 
     with compiling():

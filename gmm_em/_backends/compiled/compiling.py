@@ -125,6 +125,7 @@ def _source_checksum() -> int:
     modules = [
         *folder.iterdir(),
         *(folder / "ways").iterdir(),
+        *(folder / "single").iterdir(),
         files("gmm_em._backends") / "records.py",
     ]
     sources = sorted(file.read_bytes() for file in modules if file.name.endswith(".py"))

@@ -156,14 +156,19 @@ def _run(
     squares: Array,
 ) -> float:
     rows, weights, labels = block[:3]
-    if rows.dtype != np.float64 or not rows.flags.aligned:
-        rows = rows.astype(np.float64)
     weights = _NO_WEIGHTS if weights is None else weights
     labels = _NO_LABELS if labels is None else labels
+    fused, screening, dtype = compiled.fused, compiled.screening, np.dtype(np.float64)
+    means, factors = densities[1:3]
+    if is_single := densities.is_single and rows.dtype == np.float32:
+        fused, screening, dtype = *map(compiled.in_float32, ("fused", "screening")), rows.dtype
+        means, factors, centres = (array.astype(dtype) for array in (means, factors, centres))
+    if rows.dtype != dtype or not rows.flags.aligned:
+        rows = rows.astype(dtype)
     arrays = rows, weights, labels, _NO_LABELS if block.classes is None else block.classes
-    fused, is_dense, background = compiled.fused, densities.is_dense, densities.background
+    is_dense, background = densities.is_dense, densities.background
     log_widths = background.log_widths if background else _NO_WIDTHS
-    model = densities.all_offsets, densities.means, densities.precision_factors, log_widths
+    model = densities.all_offsets, means, factors, log_widths
 
     depth, has_origin = 0, len(centres) < len(densities.means)
     if wanted == COMPLETED:
@@ -171,7 +176,7 @@ def _run(
     elif has_origin and densities.is_shared:
         way = fused.SHARED
     elif _may_screen(block, densities, wanted) and (
-        depth := compiled.screening.CHOOSE_DEPTH[is_dense](rows, *model[:3], cutoff)
+        depth := screening.CHOOSE_DEPTH[is_dense](rows, *model[:3], cutoff)
     ):
         way = fused.SCREENED
     else:
@@ -182,7 +187,7 @@ def _run(
     log_likelihood = way[variant](*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
-    if math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
+    if is_single or math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
     levels[3][:] = 0
     log_likelihood = fused.WITH_GAPS[variant](*arguments)

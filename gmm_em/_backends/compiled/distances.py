@@ -4,10 +4,11 @@ Rows are centred before anything is squared, so no digits cancel. Results go to
 ``table[k, row]``. Given a ``d`` short of all the columns, they are lower bounds.
 """
 
-from gmm_em._backends.compiled import tiles
 from gmm_em._backends.compiled.compiling import allocating_stage, stage
-from gmm_em._backends.compiled.vectors import LANES, at, load, put, splat, store, zeros
 from gmm_em._runtime.arrays import Array
+
+from . import tiles
+from .vectors import LANES, at, load, put, splat, store, zeros
 
 
 @stage

@@ -13,9 +13,10 @@ row's, and ``gaps[gap]`` is (row, column).
 
 from gmm_em._backends.compiled.compiling import allocating_stage, inline_stage, stage
 from gmm_em._backends.compiled.matrices import precision_cell
-from gmm_em._backends.compiled.vectors import LANES, Vector, at, load, log, put, splat, store, zeros
 from gmm_em._backends.records import LOG_ROOT_2PI
 from gmm_em._runtime.arrays import Array
+
+from .vectors import LANES, Vector, at, load, log, put, splat, store, zeros
 
 
 @allocating_stage

@@ -5,8 +5,9 @@ levels of column j begin at ``starts[j]``. The line before each column's is for 
 """
 
 from gmm_em._backends.compiled.compiling import Arrays, allocating_stage, stage
-from gmm_em._backends.compiled.vectors import LANES, at, load, put, splat, store, zeros
 from gmm_em._runtime.arrays import Array
+
+from .vectors import LANES, at, load, put, splat, store, zeros
 
 
 @allocating_stage

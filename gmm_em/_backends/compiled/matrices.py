@@ -32,6 +32,7 @@ from gmm_em._runtime.arrays import Array
 
 _UNCORRELATED = 1e-20  # A squared correlation that is only rounding.
 _DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
+_SINGLE_TO_SPARE = 1e-3  # Of float32's seven, four.
 
 
 @allocating_stage
@@ -194,13 +195,24 @@ def magnification(origin: Array, means: Array, factors: Array) -> float:
     return most
 
 
-@kernel(reads(2), reads(2), reads(3), types.boolean, reads(1), writes(2), writes(2), writes(3))
+@kernel(
+    reads(2),
+    reads(2),
+    reads(3),
+    types.boolean,
+    reads(1),
+    types.boolean,
+    writes(2),
+    writes(2),
+    writes(3),
+)
 def move_centres(
     sums: Array,
     centres: Array,
     squares: Array,
     to_means: bool,
     least: Array,
+    is_single: bool,
     new_centres: Array,
     new_sums: Array,
     new_squares: Array,
@@ -236,14 +248,18 @@ def move_centres(
         for i in range(n_lines):
             for j in range(i):
                 put(new_squares, (s, j, i), at(new_squares, (s, i, j)))
-    return kept_digits(sums, squares, new_squares, least, n_lines > 1 and len(centres) < n_slots)
+    in_all_directions = n_lines > 1 and (is_single or len(centres) < n_slots)
+    spare = _SINGLE_TO_SPARE if is_single else _DIGITS_TO_SPARE
+    return kept_digits(sums, squares, new_squares, least, spare, in_all_directions)
 
 
 @allocating_stage
-def kept_digits(sums: Array, old: Array, new: Array, least: Array, in_all_directions: bool) -> bool:
+def kept_digits(
+    sums: Array, old: Array, new: Array, least: Array, spare: float, in_all_directions: bool
+) -> bool:
     """Whether the new squares stand clear of the rounding in the old.
 
-    Their diagonals show that, unless a covariance has just turned thin far from a shared origin.
+    Their diagonals show that, unless a covariance is thin: in float32, or far from a shared origin.
     """
     n_slots, n_lines, d = old.shape
     noise, upper = zeros((d,), 0.0), padded_square(d if in_all_directions else 0)
@@ -254,7 +270,7 @@ def kept_digits(sums: Array, old: Array, new: Array, least: Array, in_all_direct
         for j in range(d):
             cell = s, j if n_lines > 1 else 0, j
             harmless = count * at(least, (j if len(least) > 1 else 0,))
-            put(noise, (j,), _DIGITS_TO_SPARE * at(old, cell) - harmless)
+            put(noise, (j,), spare * at(old, cell) - harmless)
             if at(new, cell) < at(noise, (j,)):
                 return False
         if in_all_directions and count > 0.0 and not cholesky(new, s, noise, upper):

@@ -7,10 +7,13 @@ Where there is one centre or one slot of squares, all components share it.
 
 from typing import NamedTuple
 
-from gmm_em._backends.compiled import tiles
 from gmm_em._backends.compiled.compiling import Request, allocating_stage, inline_stage, stage
-from gmm_em._backends.compiled.vectors import (
+from gmm_em._runtime.arrays import Array
+
+from . import tiles
+from .vectors import (
     LANES,
+    add_to,
     at,
     load,
     lowest_bit,
@@ -20,9 +23,9 @@ from gmm_em._backends.compiled.vectors import (
     store,
     total,
     which_greater,
+    zero_sums,
     zeros,
 )
-from gmm_em._runtime.arrays import Array
 
 
 class Sums(NamedTuple):
@@ -44,8 +47,8 @@ def prepare(centres: Array, means: Array, factors: Array, height: int, request: 
     padded = tiles.widened(centres, d)
     width, is_dense = padded.shape[1], factors.ndim == 3
     return Sums(
-        zeros((len(means), width), 0.0),
-        zeros((len(request[3]), width if is_dense else 1, width), 0.0),
+        zero_sums((len(means), width)),
+        zero_sums((len(request[3]), width if is_dense else 1, width)),
         d,
         padded,
         zeros((height + 1, width), 0.0),
@@ -174,8 +177,8 @@ def add_diagonal(
             weighted0, weighted1 = t0 * at(table, (line, row0)), t1 * at(table, (line, row1))
             first0, first1 = first0 + weighted0, first1 + weighted1
             second0, second1 = second0 + weighted0 * t0, second1 + weighted1 * t1
-        store(sums, (k, j), load(sums, (k, j)) + first0 + first1)
-        store(squares, (k, 0, j), load(squares, (k, 0, j)) + second0 + second1)
+        add_to(sums, (k, j), first0 + first1)
+        add_to(squares, (k, 0, j), second0 + second1)
 
 
 @stage
@@ -210,23 +213,22 @@ def add_dense(
             store(strips, (strip, i), scaled0)
             store(strips, (strip, i + 1), scaled1)
             first0, first1 = first0 + scaled0 * root0, first1 + scaled1 * root1
-        store(sums, (k, j), load(sums, (k, j)) + first0 + first1)
+        add_to(sums, (k, j), first0 + first1)
     for top in range(0, d, 4):  # Four lines of the triangle at a time share each load.
         own, lane = top // LANES, top % LANES
         for strip in range(own + 1):
             j = strip * LANES
-            s0, s1 = load(squares, (s, top, j)), load(squares, (s, top + 1, j))
-            s2, s3 = load(squares, (s, top + 2, j)), load(squares, (s, top + 3, j))
+            s0 = s1 = s2 = s3 = splat(0.0)
             for i in range(count):
                 x = load(strips, (strip, i))
                 s0 += x * at(strips, (own, i, lane))
                 s1 += x * at(strips, (own, i, lane + 1))
                 s2 += x * at(strips, (own, i, lane + 2))
                 s3 += x * at(strips, (own, i, lane + 3))
-            store(squares, (s, top, j), s0)
-            store(squares, (s, top + 1, j), s1)
-            store(squares, (s, top + 2, j), s2)
-            store(squares, (s, top + 3, j), s3)
+            add_to(squares, (s, top, j), s0)
+            add_to(squares, (s, top + 1, j), s1)
+            add_to(squares, (s, top + 2, j), s2)
+            add_to(squares, (s, top + 3, j), s3)
 
 
 @stage
@@ -236,7 +238,7 @@ def write(counts: Array, sums: Array, squares: Array, request: Request) -> None:
     n_slots, n_lines, d = squares_out.shape
     whole = d // LANES * LANES
     for k in range(len(out)):
-        put(out, (k, d), total(load(counts, (k,))))
+        put(out, (k, d), at(counts, (k,)))
         for j in range(d if k < len(sums) else 0):  # A background has only a count.
             put(out, (k, j), at(sums, (k, j)))
     for s in range(n_slots):

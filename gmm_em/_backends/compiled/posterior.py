@@ -2,22 +2,7 @@
 
 import math
 
-from gmm_em._backends.compiled import tiles
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
-from gmm_em._backends.compiled.vectors import (
-    LANES,
-    at,
-    exp,
-    load,
-    log,
-    put,
-    splat,
-    store,
-    total,
-    where_greater,
-    which_greater,
-    zeros,
-)
 from gmm_em._backends.records import (
     BEST,
     CERTAINTY,
@@ -30,18 +15,35 @@ from gmm_em._backends.records import (
 )
 from gmm_em._runtime.arrays import Array
 
+from . import tiles
+from .vectors import (
+    LANES,
+    at,
+    exp,
+    load,
+    log,
+    put,
+    splat,
+    store,
+    total,
+    where_greater,
+    which_greater,
+    zero_sums,
+    zeros,
+)
+
 # `per_row` has a line for each number that can be asked of a row, and then these.
 WEIGHT, PEAK, SCALE, LIMIT, BACKGROUND, N_PER_ROW = range(N_NUMBERS, N_NUMBERS + 6)
 
 
 @allocating_stage
 def prepare(n_components: int, height: int) -> tuple[Array, Array, Array]:
-    """``table[k, row]``, ``per_row[line, row]``, and a vector for each component's count."""
+    """``table[k, row]``, ``per_row[line, row]``, and each component's count."""
     table, per_row = (
         zeros((n_components, height + LANES), 0.0),
         zeros((N_PER_ROW, height + LANES), 0.0),
     )
-    return table, per_row, zeros((n_components, LANES), 0.0)
+    return table, per_row, zero_sums((n_components,))
 
 
 @stage
@@ -177,5 +179,5 @@ def normalise(table: Array, n_panels: int, per_row: Array, counts: Array) -> flo
             store(table, (k, row), responsibilities)
             count += responsibilities
             n_nonzero += where_greater(responsibilities, 0.0, 1.0, 0.0)
-        store(counts, (k,), load(counts, (k,)) + count)
+        put(counts, (k,), at(counts, (k,)) + total(count))
     return total(n_nonzero)

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from gmm_em._backends.compiled import moments, posterior, tiles
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage
 from gmm_em._runtime.arrays import Array
+
+from . import moments, posterior, tiles
 
 
 class Room(NamedTuple):

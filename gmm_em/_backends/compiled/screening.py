@@ -7,9 +7,9 @@ The rest keep their bounds, which Bayes' rule drops just as it would their dista
 
 from typing import NamedTuple
 
-from numba import types
+import numpy as np
+from numba import from_dtype, types
 
-from gmm_em._backends.compiled import distances, posterior, tiles
 from gmm_em._backends.compiled.compiling import (
     allocating_stage,
     by_geometry,
@@ -17,8 +17,13 @@ from gmm_em._backends.compiled.compiling import (
     reads,
     stage,
 )
-from gmm_em._backends.compiled.posterior import LIMIT, PEAK
-from gmm_em._backends.compiled.vectors import (
+from gmm_em._backends.records import BEST
+from gmm_em._runtime.arrays import Array
+
+from . import distances, posterior, tiles
+from .posterior import LIMIT, PEAK
+from .precision import FLOAT
+from .vectors import (
     LANES,
     at,
     load,
@@ -30,8 +35,6 @@ from gmm_em._backends.compiled.vectors import (
     which_greater,
     zeros,
 )
-from gmm_em._backends.records import BEST
-from gmm_em._runtime.arrays import Array
 
 
 def choose_depth(rows: Array, offsets: Array, means: Array, factors: Array, cutoff: float) -> int:
@@ -65,8 +68,16 @@ def choose_depth(rows: Array, offsets: Array, means: Array, factors: Array, cuto
     return best_depth
 
 
+_FLOAT = from_dtype(np.dtype(FLOAT))
 CHOOSE_DEPTH = by_geometry(
-    choose_depth, lambda factors: (reads(2, layout="A"), reads(1), reads(2), factors, types.float64)
+    choose_depth,
+    lambda factors: (
+        reads(2, _FLOAT, "A"),
+        reads(1),
+        reads(2, _FLOAT),
+        factors.copy(_FLOAT),
+        types.float64,
+    ),
 )
 
 

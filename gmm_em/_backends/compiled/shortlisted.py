@@ -17,7 +17,7 @@ from gmm_em._backends.compiled.compiling import (
 )
 from gmm_em._backends.compiled.fused import BLOCK, REQUEST, model_type
 from gmm_em._backends.compiled.room import Room, make_room
-from gmm_em._backends.compiled.vectors import LANES, at, load, put, splat, store, zeros
+from gmm_em._backends.compiled.vectors import LANES, at, load, put, store, zeros
 from gmm_em._backends.compiled.ways import centred
 from gmm_em._backends.records import BEST, STATISTICS
 from gmm_em._runtime.arrays import Array
@@ -46,8 +46,8 @@ def collect(
     for line in range(len(room.table)):
         k = at(shortlist, (line,))
         moments.add_line(room.panels, n_panels, room.table, line, k, factors, selects, room.sums)
-        store(counts, (k,), load(counts, (k,)) + load(room.counts, (line,)))
-        store(room.counts, (line,), splat(0.0))
+        put(counts, (k,), at(counts, (k,)) + at(room.counts, (line,)))
+        put(room.counts, (line,), 0.0)
 
 
 def shortlisted_pass(
@@ -67,7 +67,7 @@ def shortlisted_pass(
     """
     n, means, d = len(positions), copies[1][0], block[0].shape[1]
     room = make_room(n, d, (short[0], means, short[2]), means, request)
-    rows, counts = zeros((room.height, d), 0.0), zeros((len(means), LANES), 0.0)
+    rows, counts = zeros((room.height, d), 0.0), zeros((len(means),), 0.0)
     log_likelihood, first = 0.0, 0
     while first < n:
         home, count = at(homes, (first,)), 1

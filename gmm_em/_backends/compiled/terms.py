@@ -9,6 +9,8 @@ Terms take the place of the columns in ``panels[p, term, lane]``. A spherical mo
 its distances, and after that t^2 for its sums.
 """
 
+import numpy as np
+
 from gmm_em._backends.compiled.compiling import (
     allocating_stage,
     inline_stage,
@@ -16,7 +18,10 @@ from gmm_em._backends.compiled.compiling import (
     unrolled_stage,
 )
 from gmm_em._backends.compiled.matrices import precision_cell
-from gmm_em._backends.compiled.vectors import (
+from gmm_em._runtime.arrays import Array
+
+from .precision import MOST_MAGNIFIED
+from .vectors import (
     LANES,
     add_halves,
     at,
@@ -25,10 +30,9 @@ from gmm_em._backends.compiled.vectors import (
     put,
     splat,
     store,
+    zero_sums,
     zeros,
 )
-from gmm_em._backends.records import MOST_MAGNIFIED
-from gmm_em._runtime.arrays import Array
 
 _SPARE_LINES = 5
 
@@ -53,7 +57,7 @@ def summing_pays(n_terms: int, columns_per_component: float, density: float) -> 
 @allocating_stage
 def zero_totals(n_components: int, n_terms: int) -> Array:
     """`add_sums` takes terms in pairs, and panels need as many lines as this has columns."""
-    return zeros((n_components + _SPARE_LINES, n_terms + n_terms % 2), 0.0)
+    return zero_sums((n_components + _SPARE_LINES, n_terms + n_terms % 2))
 
 
 @allocating_stage
@@ -63,23 +67,24 @@ def find_slopes(origin: Array, means: Array, factors: Array) -> Array:
     constant = d + (factors.shape[1] if factors.ndim == 2 else d * (d + 1) // 2)
     slopes = zeros((n_components, constant + 1), 0.0)
     for k in range(n_components):
-        term = d
+        term, square = d, 0.0
         for i in range(d):
-            shift = at(means, (k, i)) - at(origin, (0, i))
+            shift, pull = np.float64(at(means, (k, i))) - at(origin, (0, i)), 0.0
             if factors.ndim == 2:
                 own = i if factors.shape[1] > 1 else 0
-                precision = at(factors, (k, own)) * at(factors, (k, own))
+                precision = np.float64(at(factors, (k, own))) * at(factors, (k, own))
                 put(slopes, (k, d + own), precision)
-                put(slopes, (k, i), -2.0 * precision * shift)
+                pull = precision * shift
             else:
                 for j in range(d):
                     precision = precision_cell(factors, k, i, j)
-                    pull = precision * (at(means, (k, j)) - at(origin, (0, j)))
-                    put(slopes, (k, i), at(slopes, (k, i)) - 2.0 * pull)
+                    pull += precision * (at(means, (k, j)) - at(origin, (0, j)))
                     if j <= i:
                         put(slopes, (k, term), precision if j == i else 2.0 * precision)
                         term += 1
-            put(slopes, (k, constant), at(slopes, (k, constant)) - 0.5 * shift * at(slopes, (k, i)))
+            put(slopes, (k, i), -2.0 * pull)
+            square += shift * pull
+        put(slopes, (k, constant), square)
     return slopes
 
 

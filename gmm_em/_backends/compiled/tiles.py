@@ -5,8 +5,9 @@
 """
 
 from gmm_em._backends.compiled.compiling import allocating_stage, inline_stage, stage
-from gmm_em._backends.compiled.vectors import LANES, at, gather, load, prefetch, put, store, zeros
 from gmm_em._runtime.arrays import Array
+
+from .vectors import LANES, at, gather, load, prefetch, put, store, zeros
 
 
 @inline_stage
@@ -44,7 +45,7 @@ def fill_panels(rows: Array, first: int, count: int, d: int, panels: Array) -> N
 @stage
 def fill_tile(rows: Array, first: int, count: int, tile: Array) -> None:
     d = rows.shape[1]
-    whole = d // LANES * LANES if rows.strides[1] == 8 else 0
+    whole = d // LANES * LANES if rows.strides[1] == rows.itemsize else 0
     for row in range(count):
         for j in range(0, whole, LANES):
             store(tile, (row, j), load(rows, (first + row, j)))

@@ -1,4 +1,4 @@
-"""A vector of LANES float64 values that kernels can hold in registers.
+"""A vector of LANES floats that kernels can hold in registers.
 
 LLVM does not keep a block of accumulators in registers by itself, and numba's ``exp`` and
 ``log`` are scalar. These portable LLVM vector operations fill both gaps. A float may stand
@@ -13,19 +13,27 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import config, from_dtype, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-#: Two hardware registers, so that four vectors keep both multiply-add units busy.
-LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
+from .precision import FLOAT
 
-_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
-_BITS = ir.VectorType(ir.IntType(64), LANES)
+_FORMAT = np.finfo(FLOAT)
+_IS_DOUBLE = FLOAT is np.float64
+_REGISTER_BITS = 512 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 256
+#: Two hardware registers, so that four vectors keep both multiply-add units busy.
+LANES = 2 * _REGISTER_BITS // _FORMAT.bits
+
+_DOUBLE = ir.DoubleType()
+_FLOAT = _DOUBLE if _IS_DOUBLE else ir.FloatType()
+_FLOATS = ir.VectorType(_FLOAT, LANES)
+_BITS = ir.VectorType(ir.IntType(_FORMAT.bits), LANES)
 _FUSE = ("contract",)  # An instruction with no flags would get the kernel's, and be reordered.
-_MANTISSA_BITS = 52
+_MANTISSA_BITS = _FORMAT.nmant
+_EXP_TERMS, _LOG_TERMS = (10, 10) if _IS_DOUBLE else (6, 5)  # Enough for all but two digits.
 
 
 class _VectorType(types.Type):
@@ -33,7 +41,7 @@ class _VectorType(types.Type):
 
 
 Vector = Any  # For annotations: vectors exist only in compiled code.
-_VECTOR = _VectorType("Vector")
+_VECTOR = _VectorType(f"Vector{_FORMAT.bits}")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
@@ -50,10 +58,19 @@ def _lane_order(lanes: Iterable[int]) -> Any:
     return ir.VectorType(cgutils.int32_t, len(lanes))(lanes)
 
 
+def _converted(builder: Any, value: Any, element: Any) -> Any:
+    """A float or a vector, with elements of this type."""
+    is_vector = isinstance(value.type, ir.VectorType)
+    kind = ir.VectorType(element, value.type.count) if is_vector else element
+    return (builder.fpext if element == _DOUBLE else builder.fptrunc)(value, kind)
+
+
 def _widen(builder: Any, value: Any) -> Any:
     if value.type == _FLOATS:
         return value
-    first = builder.insert_element(_floats(0), value, cgutils.int32_t(0))
+    first = builder.insert_element(
+        _floats(0), _converted(builder, value, _FLOAT), cgutils.int32_t(0)
+    )
     return builder.shuffle_vector(first, first, _lane_order([0] * LANES))
 
 
@@ -73,12 +90,12 @@ def _register(name: Any, emit: Callable[..., Any], result: Any, needs_vector: bo
 
     def check(a: Any, b: Any = None, c: Any = None, d: Any = None) -> Any:
         kinds = {a, b, c, d} - {None}
-        accepted = kinds <= {_VECTOR, types.float64} and (_VECTOR in kinds or not needs_vector)
+        accepted = kinds <= {_VECTOR, *types.real_domain} and (_VECTOR in kinds or not needs_vector)
         return result if accepted else None
 
     type_callable(name)(lambda context: check)
     if needs_vector:
-        for kinds in (_VECTOR, _VECTOR), (_VECTOR, types.float64), (types.float64, _VECTOR):
+        for kinds in (_VECTOR, _VECTOR), (_VECTOR, types.Float), (types.Float, _VECTOR):
             lower_builtin(name, *kinds)(lower)
     else:
         lower_builtin(name, types.VarArg(types.Any))(lower)
@@ -110,7 +127,7 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
 
 
 def _exp(builder: Any, x: Any) -> Any:
-    """e^x = 2^n e^r with |r| <= log(2) / 2, to 14 digits, for -708 < x < 709."""
+    """e^x = 2^n e^r with |r| <= log(2) / 2, while that is a normal number."""
     rounder = _floats(1.5 * 2.0**_MANTISSA_BITS)  # Leaves n in the low bits.
     rounded = _multiply_add(builder, x, _floats(1 / math.log(2)), rounder)
     n = builder.fsub(rounded, rounder, flags=_FUSE)
@@ -124,7 +141,7 @@ def _exp_series() -> list[float]:
     """Taylor's series, with its last terms folded into the others by Chebyshev's economisation."""
     taylor = np.polynomial.Polynomial([1 / math.factorial(i + 1) for i in range(14)])
     reach = math.log(2) / 2
-    shorter = taylor.convert([-reach, reach], np.polynomial.Chebyshev).cutdeg(9)
+    shorter = taylor.convert([-reach, reach], np.polynomial.Chebyshev).cutdeg(_EXP_TERMS - 1)
     return [1.0, *map(float, shorter.convert(kind=np.polynomial.Polynomial).coef)]
 
 
@@ -135,7 +152,7 @@ def _log(builder: Any, x: Any) -> Any:
     n = builder.ashr(builder.sub(bits, root_half), _bits(_MANTISSA_BITS))
     m = builder.bitcast(builder.sub(bits, builder.shl(n, _bits(_MANTISSA_BITS))), _FLOATS)
     s = builder.fdiv(builder.fsub(m, _floats(1), flags=_FUSE), builder.fadd(m, _floats(1)))
-    series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * i + 1) for i in range(10)])
+    series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * i + 1) for i in range(_LOG_TERMS)])
     whole = builder.sitofp(builder.trunc(n, ir.VectorType(cgutils.int32_t, LANES)), _FLOATS)
     return _multiply_add(builder, whole, _floats(math.log(2)), builder.fmul(s, series))
 
@@ -149,12 +166,15 @@ def _folded(builder: Any, x: Any, width: int) -> Any:
 
 
 def _total(builder: Any, x: Any) -> Any:
-    return builder.extract_element(_folded(builder, x, 1), cgutils.int32_t(0))
+    """In float64."""
+    return builder.extract_element(
+        _folded(builder, _converted(builder, x, _DOUBLE), 1), cgutils.int32_t(0)
+    )
 
 
 def _sqrt(builder: Any, x: Any) -> Any:
     kind = ir.FunctionType(_FLOATS, [_FLOATS])
-    name = f"llvm.sqrt.v{LANES}f64"
+    name = f"llvm.sqrt.v{LANES}f{_FORMAT.bits}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
 
 
@@ -209,6 +229,28 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, reach: int
     return builder.gep(data, [builder.mul(place, place.type(LANES)) if is_short else place])
 
 
+def _read(builder: Any, address: Any, count: int = LANES) -> Any:
+    """So many values as a vector, of the array's own type."""
+    kind = ir.VectorType(address.type.pointee, count)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=_FORMAT.bits // 8)
+
+
+def _write(builder: Any, address: Any, vector: Any) -> None:
+    vector = _converted(builder, vector, address.type.pointee)
+    builder.store(
+        vector, builder.bitcast(address, vector.type.as_pointer()), align=_FORMAT.bits // 8
+    )
+
+
+def _add(builder: Any, address: Any, vector: Any) -> None:
+    vector = _converted(builder, vector, address.type.pointee)
+    _write(
+        builder,
+        address,
+        builder.fadd(_read(builder, address, vector.type.count), vector, flags=_FUSE),
+    )
+
+
 def _index(index: Any) -> Any:
     return types.UniTuple(types.intp, len(index))
 
@@ -241,7 +283,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, LANES)
-        return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=8)
+        return _converted(builder, _read(builder, address), _FLOAT)
 
     return _VECTOR(array, _index(index)), lower
 
@@ -251,8 +293,17 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write LANES values, the inverse of `load`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, LANES)
-        builder.store(values[2], builder.bitcast(address, _FLOATS.as_pointer()), align=8)
+        _write(builder, _address(context, builder, signature, values, LANES), values[2])
+
+    return types.void(array, _index(index), _VECTOR), lower
+
+
+@intrinsic
+def add_to(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add to LANES values, in the array's own precision."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _add(builder, _address(context, builder, signature, values, LANES), values[2])
 
     return types.void(array, _index(index), _VECTOR), lower
 
@@ -262,10 +313,10 @@ def load_halves(typing: Any, array: Any, first: Any, second: Any) -> Any:
     """Half a vector from each of two indices."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, halves = ir.VectorType(ir.DoubleType(), LANES // 2).as_pointer(), []
+        halves = []
         for index in values[1:]:
             address = _address(context, builder, signature, (values[0], index), LANES // 2)
-            halves.append(builder.load(builder.bitcast(address, kind), align=8))
+            halves.append(_read(builder, address, LANES // 2))
         return builder.shuffle_vector(*halves, _lane_order(range(LANES)))
 
     return _VECTOR(array, _index(first), _index(second)), lower
@@ -286,9 +337,7 @@ def add_halves(typing: Any, array: Any, index: Any, vector: Any) -> Any:
             for odd in (0, 1)
         )
         pair = _folded(builder, builder.fadd(evens, odds, flags=_FUSE), 2)
-        address = _address(context, builder, signature, values, 2)
-        address = builder.bitcast(address, pair.type.as_pointer())
-        builder.store(builder.fadd(builder.load(address, align=8), pair), address, align=8)
+        _add(builder, _address(context, builder, signature, values, 2), pair)
 
     return types.void(array, _index(index), _VECTOR), lower
 
@@ -325,15 +374,26 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def zeros(typing: Any, shape: Any, like: Any) -> Any:
-    """Zeros of the type of ``like`` (0.0 or 0), aligned to a cache line.
+    """Zeros of FLOAT if ``like`` is 0.0, or integers if it is 0."""
+    is_float = types.unliteral(like) == types.float64
+    array_type, lower = _zeros(shape, from_dtype(_FORMAT.dtype) if is_float else types.int64)
+    return array_type(_index(shape), types.unliteral(like)), lower
 
-    ``np.zeros`` aligns to half a line, and is slow to compile.
-    """
-    array_type = types.Array(types.unliteral(like), len(shape), "C")
+
+@intrinsic
+def zero_sums(typing: Any, shape: Any) -> Any:
+    """Zeros of float64, in which sums are carried from tile to tile."""
+    array_type, lower = _zeros(shape, types.float64)
+    return array_type(_index(shape)), lower
+
+
+def _zeros(shape: Any, dtype: Any) -> tuple[Any, Callable[..., Any]]:
+    """Aligned to a cache line. ``np.zeros`` aligns to half a line, and is slow to compile."""
+    array_type, itemsize = types.Array(dtype, len(shape), "C"), dtype.bitwidth // 8
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lengths = cgutils.unpack_tuple(builder, values[0])
-        strides = [cgutils.intp_t(8)]
+        strides = [cgutils.intp_t(itemsize)]
         for length in reversed(lengths):
             strides.insert(0, builder.mul(strides[0], length))
         size = strides.pop(0)
@@ -341,7 +401,9 @@ def zeros(typing: Any, shape: Any, like: Any) -> Any:
         data = context.nrt.meminfo_data(builder, memory)
         cgutils.memset(builder, data, size, 0)
         array = context.make_array(array_type)(context, builder)
-        populate_array(array, builder.bitcast(data, array.data.type), lengths, strides, 8, memory)
+        populate_array(
+            array, builder.bitcast(data, array.data.type), lengths, strides, itemsize, memory
+        )
         return array._getvalue()
 
-    return array_type(_index(shape), array_type.dtype), lower
+    return array_type, lower

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from gmm_em._backends.compiled import distances, moments, tiles
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
-from gmm_em._backends.compiled.room import Room, make_room
-from gmm_em._backends.compiled.tiles import count_panels
 from gmm_em._runtime.arrays import Array
+
+from .. import distances, moments, tiles
+from ..room import Room, make_room
+from ..tiles import count_panels
 
 
 @allocating_stage

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from gmm_em._backends.compiled import distances, moments, screening, tiles
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
-from gmm_em._backends.compiled.room import Room, make_room
-from gmm_em._backends.compiled.tiles import count_panels
-from gmm_em._backends.compiled.ways.centred import finish
 from gmm_em._runtime.arrays import Array
+
+from .. import distances, moments, screening, tiles
+from ..room import Room, make_room
+from ..tiles import count_panels
+from ..ways.centred import finish
 
 __all__ = ["collect", "finish", "measure", "prepare"]
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from gmm_em._backends.compiled import distances, moments, posterior, terms, tiles
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
-from gmm_em._backends.compiled.room import Room, make_room
-from gmm_em._backends.compiled.tiles import count_panels
-from gmm_em._backends.compiled.vectors import LANES, at, load, put, splat, store, zeros
 from gmm_em._backends.records import STATISTICS
 from gmm_em._runtime.arrays import Array
+
+from .. import distances, moments, posterior, terms, tiles
+from ..room import Room, make_room
+from ..tiles import count_panels
+from ..vectors import LANES, at, load, put, splat, store, zeros
 
 
 @allocating_stage
