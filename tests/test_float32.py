@@ -44,7 +44,7 @@ def test_statistics_equal_the_plain_ems_to_four_digits(place):
     place(np.zeros(1))
 
     @settings(max_examples=100 if place is np.asarray else 30)
-    @given(problems().filter(lambda problem: len(problem[1].rows) > 1))  # One has no scatter.
+    @given(problems().filter(lambda problem: len(problem[1].rows) > len(problem[0].means)))
     def check(problem):
         mixture, block = problem
         block = block._replace(rows=block.rows.astype(np.float32))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gmm_em._backends import compiled
+from gmm_em._backends import compiled, lapack
 from gmm_em._data.tables import as_floats
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
@@ -146,6 +146,8 @@ class Dense(Geometry):
         return outer @ inner @ outer
 
     def precisions(self, precision_factors: Array) -> Array:
+        if precision_factors.shape[1] >= lapack.FEWEST_COLUMNS:
+            return lapack.gram(precision_factors)
         with serial_blas(precision_factors.shape[1]):
             return precision_factors.mT @ precision_factors
 

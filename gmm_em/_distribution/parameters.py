@@ -1,20 +1,16 @@
 """A mixture's parameters as the code holds them."""
 
 import math
-import operator
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gmm_em._backends import compiled
+from gmm_em._backends import compiled, lapack
 from gmm_em._backends.records import LOG_ROOT_2PI, Densities, FitError, stacked
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._runtime.arrays import Array
-from gmm_em._runtime.threads import LARGE_MATRIX, interruptibly, ordered_reduce
 
 LEAST_WEIGHT = 1e-300  # That of an empty component; its logarithm is finite.
-_THREADED_WORK = 2e6  # In cubes of d: half a millisecond.
 _OVERFLOWING = 1e300
 
 
@@ -117,16 +113,22 @@ def standing_alone(stack: Array, geometry: Geometry, d: int) -> Parameters:
 def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array] | None:
     """The offsets and precision factors, or None if a covariance is not positive definite."""
     factors, offsets = np.zeros(covariances.shape), np.empty(len(weights))
-    given, found, kernel = stacked(covariances), stacked(factors), compiled.matrices.factor_stack
-    work = given.shape[1] * given.size
-    if d < LARGE_MATRIX or work < _THREADED_WORK:
-        is_definite = kernel(weights, d, given, found, offsets)
-    else:
-        parts = [slice(k, k + 1) for k in range(len(given))] if len(given) > 1 else [slice(None)]
-        calls = [partial(kernel, weights[k], d, given[k], found[k], offsets[k]) for k in parts]
-        in_threads = partial(ordered_reduce, operator.call, calls, operator.and_)
-        is_definite = interruptibly(in_threads, nanoseconds=work / 10)
-    return (offsets, factors) if is_definite else None
+    if d < lapack.FEWEST_COLUMNS or covariances.ndim == 2:
+        is_definite = compiled.matrices.factor_stack(
+            weights, d, stacked(covariances), stacked(factors), offsets
+        )
+        return (offsets, factors) if is_definite else None
+
+    def factor(k: int) -> bool:
+        if is_definite := lapack.cholesky(covariances[k], factors[k]):
+            lapack.invert(factors[k])
+        return is_definite
+
+    if not all(lapack.each(factor, covariances)):
+        return None
+    return np.log(weights) + np.log(factors.diagonal(0, 1, 2)).sum(
+        axis=1
+    ) - d * LOG_ROOT_2PI, factors
 
 
 def _factoring_error(covariances: Array) -> FitError:

@@ -131,7 +131,8 @@ class NearOptimum:
     def _has_levelled(self, history: list[float], step: Step) -> bool:
         tiny = self.one_step * self.margin
         if len(history) < 2:
-            return self.is_warm and self._is_still(step)
+            is_at_rest = self.is_near and coordinates.is_unmoved(step.before, step.after)
+            return is_at_rest or (self.is_warm and self._is_still(step))
         gain = abs(history[-1] - history[-2])
         is_slowing = len(history) > 2 and gain <= abs(history[-2] - history[-3])
         if gain < _NO_GAIN or ((is_slowing or self.is_near) and gain < tiny):

@@ -12,6 +12,7 @@ from gmm_em._runtime.threads import serial_blas
 _LEAST_KEPT = 0.2  # No weight or variance may leap below this fraction of EM's own value.
 _LIGHTEST = 1e-12  # A lighter weight would make its information overflow.
 _EPSILON = float(np.finfo(np.float64).eps)
+_STILL = 1e-11
 _ROUNDING_ALLOWANCE = 30  # Errors add up over a pass's sums.
 
 
@@ -78,6 +79,19 @@ def least_gain(before: Parameters, after: Parameters, coverage: Array | None = N
     with serial_blas():
         stride = step if coverage is None else scoring_step(before, step, coverage)
         return float(stride @ gradient(before, step)) / 2
+
+
+def is_unmoved(before: Parameters, after: Parameters) -> bool:
+    """Whether a step changed nothing but the last digits, as it does among separate groups."""
+    if before.levels is not None or np.abs(after.weights / before.weights - 1).max() > _STILL:
+        return False
+    variances = before.variances
+    return bool(
+        (np.square(after.means - before.means) <= _STILL**2 * variances).all()
+        and (np.abs(after.variances - variances) <= _STILL * variances).all()
+        and np.abs(after.densities.offsets - before.densities.offsets).max()
+        < _STILL * after.means.size
+    )
 
 
 def rounding_error(at: Parameters, objective: float) -> float:

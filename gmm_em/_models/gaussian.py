@@ -14,6 +14,7 @@ from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, is_positive_definite
 from gmm_em._distribution.validation import WEIGHT_ROUNDING
 from gmm_em._models.borrowing import borrow
+from gmm_em._models.coordinates import is_unmoved
 from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.degeneracy import describe_idle_components
 from gmm_em._models.floor import floor_for_rare_clusters
@@ -194,6 +195,8 @@ class GaussianModel(Model):
         if not self.safeguards or self.safeguards.held_covariances is not None:
             return None
         lower = floor_for_rare_clusters(self.regulariser.variances, step.after, data)
+        if lower is None and is_unmoved(self.safeguards.start, step.after):
+            return None
         model = self.safeguarded(step.after, data, lower)
         assert model.safeguards
         would_change = model.safeguards.would_change(

@@ -113,12 +113,18 @@ class PseudoRows:
     def log_density(self, parameters: Parameters) -> float:
         """The log prior, less its value at its own mode."""
         weights, precisions = parameters.weights, parameters.precisions
-        shifts = parameters.means - self.means
-        distances = (shifts * self.geometry.times(precisions, shifts)).sum(axis=1)
-        peaks = parameters.densities.offsets - np.log(weights)
-        counts = self.counts_for(len(weights))
-        total = counts @ (peaks - self._peaks + shifts.shape[1] / 2)
-        total -= (np.sum(self.mean_counts * distances) + np.sum(precisions * self.scatter)) / 2
+        peaks, d = parameters.densities.offsets - np.log(weights), parameters.means.shape[1]
+        total = self.counts_for(len(weights)) @ (peaks - self._peaks + d / 2)
+        total -= (
+            np.einsum(
+                "ki,ki->k", *(part.reshape(len(part), -1) for part in (precisions, self.scatter))
+            ).sum()
+            / 2
+        )
+        if self.mean_counts.any():
+            shifts = parameters.means - self.means
+            distances = (shifts * self.geometry.times(precisions, shifts)).sum(axis=1)
+            total -= np.sum(self.mean_counts * distances) / 2
         if self.weight_counts.any():
             counts = np.broadcast_to(self.weight_counts, weights.shape)
             total += np.sum(counts * np.log(weights / (counts / counts.sum())))

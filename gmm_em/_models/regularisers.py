@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from gmm_em._backends import compiled
+from gmm_em._backends import compiled, lapack
 from gmm_em._distribution.geometry import FULL, SPHERICAL, Geometry
 from gmm_em._distribution.parameters import is_positive_definite
 from gmm_em._runtime.arrays import Array
@@ -68,11 +68,9 @@ class Floor(Regulariser):
         if not geometry.is_dense:
             floor = self.variances if covariances.shape[1] > 1 else self.variances.min()
             return np.maximum(covariances, floor, out=covariances)
-        found, d = np.empty(len(covariances), np.int64), len(self.variances)
-        if count := compiled.matrices.find_below_floor(
-            covariances, self.variances, self.relative, found
-        ):
-            groups = list(found[:count, None]) if d >= LARGE_MATRIX else [found[:count]]
+        d = len(self.variances)
+        if count := len(found := self._find_below(covariances)):
+            groups = list(found[:, None]) if d >= LARGE_MATRIX else [found]
 
             def clip_all() -> None:
                 with serial_blas(d):
@@ -84,6 +82,21 @@ class Floor(Regulariser):
     def least_variances(self, geometry: Geometry) -> Array:
         least = self.variances.min(keepdims=True) if geometry is SPHERICAL else self.variances
         return least if self.stack is None else np.maximum(geometry.diagonals(self.stack), least)
+
+    def _find_below(self, covariances: Array) -> Array:
+        n, d = covariances.shape[:2]
+        is_small, floors, found = d < lapack.FEWEST_COLUMNS, np.empty((n, d)), np.empty(n, np.int64)
+        count = compiled.matrices.find_below_floor(
+            covariances, self.variances, self.relative, is_small, floors, found
+        )
+        if is_small:
+            return found[:count]
+        return np.flatnonzero(
+            lapack.each(
+                lambda k: not lapack.cholesky(covariances[k], np.empty((d, d)), floors[k]),
+                covariances,
+            )
+        )
 
     def _raise_to_stack(self, covariances: Array, geometry: Geometry) -> None:
         assert self.stack is not None

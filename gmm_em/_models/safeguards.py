@@ -35,6 +35,7 @@ _COLLAPSE = 0.5  # So great a change in the borrowed fraction matters even in on
 class Safeguards(NamedTuple):
     floor: Floor
     borrowed: PseudoRows | None
+    start: Parameters  # What they suit.
     held_covariances: Array | None = None
 
     @classmethod
@@ -65,7 +66,9 @@ class Safeguards(NamedTuple):
         statistics = partial(passes.expect, subsample.source, densities, least, can_starve=False)
         counts = parameters.weights * totals.weight
         return cls(
-            floor, borrow(covariance_model, Floor(least), counts, statistics, totals.row_weight, d)
+            floor,
+            borrow(covariance_model, Floor(least), counts, statistics, totals.row_weight, d),
+            parameters,
         )
 
     def would_change(self, parameters: Parameters, old: "Safeguards", weight: float) -> bool:

@@ -1,7 +1,6 @@
 """Algebra on a stack of covariance-sized matrices.
 
-LAPACK would cost more in calls than a small iteration takes, and on large matrices its
-threads would change the last bits and then spin against the pass's own.
+For small ones, LAPACK would cost more in calls than an iteration takes. `lapack` has the large.
 """
 
 import math
@@ -30,6 +29,7 @@ from gmm_em._backends.compiled.vectors import (
 from gmm_em._backends.records import LOG_ROOT_2PI
 from gmm_em._runtime.arrays import Array
 
+_STRIP = 8  # Cells in a cache line.
 _UNCORRELATED = 1e-20  # A squared correlation that is only rounding.
 _DIGITS_TO_SPARE = 1e-6  # Of float64's sixteen digits, a subtraction must leave ten.
 _SINGLE_TO_SPARE = 1e-3  # Of float32's seven, four.
@@ -122,16 +122,19 @@ def factor_stack(
     return True
 
 
-@kernel(writes(3), reads(1), types.float64, writes(1, types.int64))
-def find_below_floor(covariances: Array, floor: Array, relative: float, found: Array) -> int:
-    """List the covariances that are below the floor in some direction, and count them.
+@kernel(writes(3), reads(1), types.float64, types.boolean, writes(2), writes(1, types.int64))
+def find_below_floor(
+    covariances: Array, floor: Array, relative: float, tests: bool, floors: Array, found: Array
+) -> int:
+    """Write each covariance's floor. If it ``tests``, list those below it in some direction.
 
     A column that is independent of the rest, as a constant one is, is just put on the floor.
+    Return the length of the list.
     """
     d = len(floor)
-    upper, less = padded_square(d), zeros((d,), 0.0)
-    count = 0
+    upper, count = padded_square(d * tests), 0
     for k in range(len(covariances)):
+        less = floors[k]
         for j in range(d):
             variance, least = at(covariances, (k, j, j)), at(floor, (j,))
             put(less, (j,), least if least > relative * variance else relative * variance)
@@ -144,10 +147,25 @@ def find_below_floor(covariances: Array, floor: Array, relative: float, found: A
             if is_alone:
                 put(covariances, (k, j, j), least)
                 put(less, (j,), 0.0)
-        if not cholesky(covariances, k, less, upper):
+        if tests and not cholesky(covariances, k, less, upper):
             put(found, (count,), k)
             count += 1
     return count
+
+
+@stage
+def mirror(stack: Array) -> None:
+    """Copy each lower triangle above its diagonal, in strips that stay in the cache."""
+    for k in range(len(stack)):
+        for first in range(0, stack.shape[1], _STRIP):
+            for i in range(first, stack.shape[1]):
+                for j in range(first, i if i < first + _STRIP else first + _STRIP):
+                    put(stack, (k, j, i), at(stack, (k, i, j)))
+
+
+@kernel(writes(3))
+def symmetrise(stack: Array) -> None:
+    mirror(stack)
 
 
 @kernel(reads(3))
@@ -244,10 +262,7 @@ def move_centres(
             for j in range(i - line + whole, i + 1):
                 change = shift_i * at(middle, (j,)) + middle_i * at(shift, (j,))
                 put(new_squares, (s, line, j), at(new_squares, (s, line, j)) - change)
-    for s in range(n_slots):
-        for i in range(n_lines):
-            for j in range(i):
-                put(new_squares, (s, j, i), at(new_squares, (s, i, j)))
+    mirror(new_squares)
     in_all_directions = n_lines > 1 and (is_single or len(centres) < n_slots)
     spare = _SINGLE_TO_SPARE if is_single else _DIGITS_TO_SPARE
     return kept_digits(sums, squares, new_squares, least, spare, in_all_directions)
