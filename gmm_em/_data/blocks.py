@@ -31,6 +31,8 @@ class Block(NamedTuple):
     def take(self, which: Any) -> "Block":
         """The rows in a slice, under a boolean mask or, on the host, at some positions."""
         is_slice = isinstance(which, slice)
+        if isinstance(which, np.ndarray) and which.dtype == bool:
+            which = np.flatnonzero(which)  # Several times quicker.
         return Block(
             self.rows[which, ...] if is_slice else self.rows[which],
             None if self.weights is None else self.weights[which],

@@ -43,8 +43,9 @@ class Geometry(ABC):
 
     def convert(self, stack: Array, origin: "Geometry", weights: Array, d: int) -> Array:
         """The nearest covariances of this geometry to those of another."""
-        nearest = self._nearest(stack, origin, weights, d)
-        return np.array(np.broadcast_to(nearest, self.stack_shape(len(weights), d)), order="C")
+        out = np.empty(self.stack_shape(len(weights), d))
+        out[...] = self._nearest(stack, origin, weights, d)
+        return out
 
     def take(self, stack: Array, components: Any) -> Array:
         return stack if self.is_shared else stack[components]

@@ -1,49 +1,18 @@
 """A whole fit: a run from each start, and the choice among them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
 
 from gmm_em._backends.float32 import InFloat32, float32_pays
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.acceleration import Memory
 from gmm_em._engine.reporting import Reporter
 from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.run import Run
+from gmm_em._engine.start import Beginning, Start
 from gmm_em._engine.stopping import MANY_COMPONENTS, Stopping
 from gmm_em._models.protocol import Model, Step
-from gmm_em._runtime.arrays import Array
 
 _MOST_REVISIONS = 3  # Of a model's safeguards. Most runs need none; crowded ones never end.
-
-
-class Beginning(NamedTuple):
-    model: Model
-    parameters: Parameters
-    history: Sequence[float] = ()  # What a warm start's first step is compared with.
-    is_warm: bool = False
-    is_near: bool = False  # Known to lie near an optimum, and not at a saddle.
-    memory: Memory = ()
-    has_spare: Callable[[Step], bool] | None = None  # Asked of a run that turns out slow.
-    #: Given a run's last step, where to begin again if the run has gone astray.
-    instead: Callable[[Step], "Beginning | None"] = lambda step: None
-
-
-class Start(ABC):
-    """Where runs begin."""
-
-    n_attempts = 1
-
-    @abstractmethod
-    def begin(self, attempt: int) -> Beginning: ...
-
-    def order(self, parameters: Parameters) -> Array:
-        """The order in which to show a fit's components."""
-        return np.arange(len(parameters.weights))
 
 
 def fit(data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter) -> Result:
@@ -96,18 +65,10 @@ def climb(
     if stopping.max_iter == 0:
         yield Result(beginning.model, beginning.parameters)
         return
-    has_spare = beginning.has_spare
     most_revisions = _MOST_REVISIONS if len(beginning.parameters.weights) < MANY_COMPONENTS else 1
     for n_revisions in range(most_revisions + 1):
         model, n_earlier = beginning.model, len(beginning.history)
-        rule = stopping.rule(
-            data.source,
-            model,
-            beginning.parameters,
-            beginning.is_warm,
-            beginning.is_near,
-            has_spare,
-        )
+        rule = stopping.rule(data.source, beginning)
         is_single = stopping.allows_float32 and float32_pays(
             data.source, model.prepare(beginning.parameters)
         )
@@ -129,7 +90,7 @@ def climb(
         is_settled = not run.has_converged or run.fall or n_revisions == most_revisions
         if is_settled or not (again := beginning.instead(step) or _revised(model, step, data)):
             break
-        beginning = again
+        beginning = again._replace(has_spare=beginning.has_spare)
     yield _result(run, model, step, run.history[n_earlier:], data, reporter)
 
 

@@ -6,7 +6,7 @@ from gmm_em._backends import float32
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator, Memory
 from gmm_em._engine.loop import Rows, iterate
-from gmm_em._engine.stopping import NearOptimum, Rule
+from gmm_em._engine.stopping import Rule, is_top
 from gmm_em._models import coordinates
 from gmm_em._models.protocol import Model, Step
 
@@ -39,8 +39,7 @@ class Run:
         # The first step from a start that breaks a constraint has every right to fall.
         if last and last.before.is_feasible and (fall := last.objective - step.objective) > 0:
             if fall <= self._rounding + coordinates.rounding_error(step.before, step.objective):
-                # The top has been reached.
-                self.has_converged |= isinstance(rule, NearOptimum) and rule.allows(step)
+                self.has_converged |= is_top(rule, step)
             elif self._must_climb:
                 self.fall = max(self.fall, fall)
         return step

@@ -1,7 +1,7 @@
 """When to stop EM."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.start import Beginning
 from gmm_em._models import coordinates
 from gmm_em._models.protocol import Model, Step
 from gmm_em._runtime.arrays import Array, namespace
@@ -29,8 +30,9 @@ _SLOW_PASSES, _SPARE_OF_CHANCE, _MOST_SPARE_MARGIN = 10, 0.15, 4e-4
 MANY_COMPONENTS = 48  # From here on a fit is "crowded", and is searched and polished less.
 _OF_CHANCE = 0.25  # A crowded fit's margin, as a fraction of what chance alone gains it.
 _NO_GAIN = 1e-13  # A few units in the last place of a log-likelihood.
-_ONE_STEP = 1e-3  # Of the margin. A gain this small shows convergence by itself.
-_ONE_CROWDED_STEP = 1.0
+# As parts of the margin: a gain that shows convergence by itself; that which does so near an
+# optimum, and there among many components; and one after which it is worth looking for those.
+_TINY, _QUIET, _QUIET_CROWD, _LULL = 1e-3, 0.1, 0.5, 1e3
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
 
 
@@ -46,15 +48,8 @@ class Stopping(NamedTuple):
         """Not if the rule looks for a change that its rounding would hide. Zero looks for none."""
         return self.stop_on == "likelihood" and not 0 < (self.tol or 0) < float32.ROUNDING
 
-    def rule(
-        self,
-        source: Source,
-        model: Model,
-        start: Parameters,
-        is_warm: bool,
-        is_near: bool = False,
-        has_spare: Callable[[Step], bool] | None = None,
-    ) -> Rule:
+    def rule(self, source: Source, beginning: Beginning) -> Rule:
+        model, start, n_rows = beginning.model, beginning.parameters, source.totals.n_rows
         tol = AUTO_TOL[self.stop_on] if self.tol is None else self.tol
         if self.stop_on == "responsibilities":
             return partial(_responsibilities_settled, source, model, tol)
@@ -64,62 +59,47 @@ class Stopping(NamedTuple):
             return partial(_small_change, tol)
         # Margins are per row that observes the scarcest column.
         scale = 1.0 if model.coverage is None else model.coverage.min()
-        margin = max(self.margin or tol * scale, crowded_margin(start, source.totals.n_rows))
-        crawling = _CRAWLING_MARGIN * scale * self.accelerate
-        spare = min(
-            _SPARE_OF_CHANCE * _gained_by_chance(start, source.totals.n_rows), _MOST_SPARE_MARGIN
-        )
-        return NearOptimum(
+        crowded = crowded_margin(model, start, n_rows)
+        margin = max(self.margin or tol * scale, crowded)
+        quiet = _QUIET_CROWD if crowded else _QUIET
+        rule = NearOptimum(
             margin,
-            is_warm,
-            is_near,
-            crawling,
-            model.coverage,
-            has_spare,
-            spare * scale,
-            _ONE_CROWDED_STEP if is_near and crowded_margin(start, 1) else _ONE_STEP,
+            crawling_margin=_CRAWLING_MARGIN * scale * self.accelerate,
+            coverage=model.coverage,
+            quiet_gain=margin * (quiet if beginning.is_near else _TINY * beginning.is_warm),
+            is_near=beginning.is_near,
         )
+        spare = scale * min(
+            _SPARE_OF_CHANCE * gain_by_chance(model, start, n_rows), _MOST_SPARE_MARGIN
+        )
+        if beginning.has_spare and spare > max(margin, rule.crawling_margin):
+            return UnlessSpare(rule, replace(rule, margin=spare), beginning.has_spare)
+        return rule
 
 
-def crowded_margin(parameters: Parameters, n_rows: int) -> float:
+def gain_by_chance(model: Model, parameters: Parameters, n_rows: int) -> float:
+    """What fitting noise adds to the objective per row: half a unit for each parameter."""
+    return model.count_parameters(*parameters.means.shape) / (2 * n_rows)
+
+
+def crowded_margin(model: Model, parameters: Parameters, n_rows: int) -> float:
     """Among many components some always creep, by far less than chance moves the fit."""
     is_crowded = len(parameters.weights) >= MANY_COMPONENTS
-    return _OF_CHANCE * _gained_by_chance(parameters, n_rows) if is_crowded else 0.0
+    return _OF_CHANCE * gain_by_chance(model, parameters, n_rows) if is_crowded else 0.0
 
 
-def _gained_by_chance(parameters: Parameters, n_rows: int) -> float:
-    """What fitting noise adds to the objective per row: about half a unit for each parameter."""
-    n_covariances = parameters.covariances.size / (1 + parameters.geometry.is_dense)
-    return (parameters.means.size + n_covariances) / (2 * n_rows)
-
-
-@dataclass
+@dataclass(frozen=True)
 class NearOptimum:
     """Stop when little is left to gain, which a small step alone does not show."""
 
     margin: float
-    is_warm: bool = False  # A warm start may get only one step in which to show it.
-    is_near: bool = False  # A searched start is at no saddle, so one small step is enough.
     crawling_margin: float = 0.0
-
     coverage: Array | None = None
-    has_spare: Callable[[Step], bool] | None = None
-    spare_margin: float = 0.0  # Takes the margin's place if a slow run has a spare component.
-
-    one_step: float = _ONE_STEP
+    quiet_gain: float = 0.0  # A warm start may get only one step, which must gain less than this.
+    is_near: bool = False  # A searched start is at no saddle, so any such step is enough.
 
     def __call__(self, history: list[float], step: Step) -> bool:
-        if self._has_levelled(history, step) and self.allows(step):
-            return True
-        if (
-            self.has_spare
-            and len(history) > _SLOW_PASSES
-            and self.spare_margin > max(self.margin, self.crawling_margin)
-        ):
-            if self.has_spare(step):
-                self.margin = self.spare_margin
-            self.has_spare = None
-        return False
+        return (self._is_quiet(history, step) or self._has_levelled(history)) and self.allows(step)
 
     def allows(self, step: Step) -> bool:
         """Steps in a scarce column gain next to nothing, however far they have to go."""
@@ -128,16 +108,22 @@ class NearOptimum:
             or coordinates.least_gain(step.before, step.after, self.coverage) < self.margin
         )
 
-    def _has_levelled(self, history: list[float], step: Step) -> bool:
-        tiny = self.one_step * self.margin
+    def _is_quiet(self, history: list[float], step: Step) -> bool:
+        if not self.quiet_gain or (len(history) > 1 and not self.is_near):
+            return False
+        if len(history) > 2 and history[-1] - history[-2] > _LULL * self.margin:
+            return False
+        return (
+            coordinates.is_unmoved(step.before, step.after)
+            or coordinates.least_gain(step.before, step.after) < self.quiet_gain
+        )
+
+    def _has_levelled(self, history: list[float]) -> bool:
         if len(history) < 2:
-            is_at_rest = self.is_near and coordinates.is_unmoved(step.before, step.after)
-            return is_at_rest or (self.is_warm and self._is_still(step))
+            return False
         gain = abs(history[-1] - history[-2])
         is_slowing = len(history) > 2 and gain <= abs(history[-2] - history[-3])
-        if gain < _NO_GAIN or ((is_slowing or self.is_near) and gain < tiny):
-            return True
-        if self.is_near and len(history) == 2 and self._is_still(step):
+        if gain < _NO_GAIN or (is_slowing and gain < _TINY * self.margin):
             return True
         crawl = min(max(len(history) / _QUICK_PASSES - 1, 0), 1)
         margin = max(self.margin, crawl * self.crawling_margin)
@@ -147,8 +133,27 @@ class NearOptimum:
         is_level = len(window) > _SHORTEST_WINDOW and max(window) - min(window) < margin
         return is_slowing and is_level
 
-    def _is_still(self, step: Step) -> bool:
-        return coordinates.least_gain(step.before, step.after) < _ONE_STEP * self.margin
+
+@dataclass
+class UnlessSpare:
+    """A rule that gives way to a laxer one, if a slow run turns out to have a spare component."""
+
+    rule: NearOptimum
+    laxer: NearOptimum
+    has_spare: Callable[[Step], bool]
+
+    def __call__(self, history: list[float], step: Step) -> bool:
+        if self.rule(history, step):
+            return True
+        if len(history) == _SLOW_PASSES + 1 and self.has_spare(step):
+            self.rule = self.laxer
+        return False
+
+
+def is_top(rule: Rule, step: Step) -> bool:
+    """Whether a step that fell, within rounding, ends the run."""
+    rule = rule.rule if isinstance(rule, UnlessSpare) else rule
+    return isinstance(rule, NearOptimum) and rule.allows(step)
 
 
 def _small_change(tol: float, history: list[float], step: Step) -> bool:

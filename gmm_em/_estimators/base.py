@@ -23,9 +23,10 @@ from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._distribution.mixture import Mixture, columns_of
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.fit import Beginning, Start, fit, fit_in_steps
+from gmm_em._engine.fit import fit, fit_in_steps
 from gmm_em._engine.reporting import Reporter, reporter_for
 from gmm_em._engine.result import Result, Stop
+from gmm_em._engine.start import Beginning, Start
 from gmm_em._estimators import conversion, storage
 from gmm_em._estimators.fitted import FittedMixture
 from gmm_em._estimators.plan import Plan

@@ -24,7 +24,7 @@ from gmm_em._distribution.validation import (
     checked_stack,
     checked_weights,
 )
-from gmm_em._engine.fit import Beginning, Start
+from gmm_em._engine.start import Beginning, Start
 from gmm_em._engine.stopping import AUTO_TOL, ROUGH_MARGIN, Stopping
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._models.covariance_models import MODELS, CovarianceModel, covariance_model

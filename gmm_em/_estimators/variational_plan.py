@@ -9,7 +9,7 @@ from gmm_em._data.sources import Source
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import DIAG, FULL, GEOMETRIES, Geometry
 from gmm_em._distribution.validation import checked_array, checked_stack
-from gmm_em._engine.fit import Beginning, Start
+from gmm_em._engine.start import Beginning, Start
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.plan import Measures, Plan, read_stopping
 from gmm_em._models.covariance_models import covariance_model

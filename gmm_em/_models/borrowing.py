@@ -47,11 +47,10 @@ def borrow(
     common = FULL if geometry.is_dense else DIAG
     # The pooled covariance borrows in turn, from its own diagonal.
     target = _typical_covariance(statistics(), _ENOUGH * (d + 2) * row_weight)
-    diagonal = common.convert(
-        np.maximum(common.diagonals(target), regulariser.variances), DIAG, np.ones(1), d
-    )
+    diagonal = np.zeros_like(target)
+    np.maximum(common.diagonals(target), regulariser.variances, out=common.diagonals(diagonal))
     pull = for_pooled / (for_pooled + counts.sum() / row_weight)
-    target = regulariser((1 - pull) * target + pull * diagonal, common)
+    target = regulariser((1 - pull) * target + pull * diagonal if pull else target, common)
     if letters[1] == "I":
         target = np.full_like(target, target.mean())
     own = own * row_weight

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.fit import Beginning, Start
+from gmm_em._engine.start import Beginning, Start
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import NOTHING_FIXED

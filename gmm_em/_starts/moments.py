@@ -5,6 +5,7 @@ import numpy as np
 from gmm_em._data.sources import Unlabelled
 from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
 from gmm_em._engine.run import Run
+from gmm_em._engine.start import Beginning
 from gmm_em._engine.stopping import Stopping
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.floor import measure_floor
@@ -26,7 +27,7 @@ def sample_moments(
     )
     subsample = data.subsample(SMALL_SUBSAMPLE)
     start = from_owners(model, subsample, np.zeros(len(subsample.weights)), 1)
-    rule = _STOPPING.rule(data.source, model, start, is_warm=True)
+    rule = _STOPPING.rule(data.source, Beginning(model, start, is_warm=True))
     run = Run(Unlabelled(data.source), model, start, accelerate=True)
     step = run.finish(rule, _STOPPING.max_iter) if data.has_gaps else run.advance(rule)
     weight, row = data.totals.weight, data.totals.row_weight

@@ -12,7 +12,7 @@ from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._distribution.sampling import seed_from
-from gmm_em._engine.fit import Beginning
+from gmm_em._engine.start import Beginning
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import Fixed, Given
 from gmm_em._runtime.arrays import Array

@@ -12,8 +12,8 @@ import numpy as np
 from gmm_em._backends.records import BEST
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution import scoring
-from gmm_em._engine.fit import Beginning
 from gmm_em._engine.loop import em_step
+from gmm_em._engine.start import Beginning
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import NOTHING_FIXED
 from gmm_em._models.protocol import Step

@@ -10,7 +10,13 @@ from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.run import Run
-from gmm_em._engine.stopping import AUTO_TOL, ROUGH_MARGIN, NearOptimum, crowded_margin
+from gmm_em._engine.stopping import (
+    AUTO_TOL,
+    ROUGH_MARGIN,
+    NearOptimum,
+    crowded_margin,
+    gain_by_chance,
+)
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.search.trials import Trial
@@ -39,10 +45,10 @@ def finished(winner: Trial, model: GaussianModel, data: TrainingData | None) -> 
             subsample, n_rows = data.grouped, data.totals.n_rows
         elif larger > 2 * n_rows:
             subsample, n_rows = data.subsample(larger), larger
-        chance = winner.n_parameters / (2 * n_rows)
+        chance = gain_by_chance(model, start, n_rows)
         margin = np.clip(_OF_CHANCE * chance, AUTO_TOL["likelihood"], ROUGH_MARGIN)
         rule = NearOptimum(
-            max(margin, crowded_margin(start, n_rows)), crawling_margin=_CRAWLING_MARGIN
+            max(margin, crowded_margin(model, start, n_rows)), crawling_margin=_CRAWLING_MARGIN
         )
     trial = Trial(subsample, model, start, is_long=True).advance(_MOST_STEPS, rule)
     return winner if trial.error else trial
@@ -59,6 +65,8 @@ def on_shortlists(
         accelerate=True,
     )
     try:
-        return run.finish(NearOptimum(crowded_margin(start, data.totals.n_rows)), _MOST_STEPS).after
+        return run.finish(
+            NearOptimum(crowded_margin(model, start, data.totals.n_rows)), _MOST_STEPS
+        ).after
     except FitError:  # The exact steps will cope with a gap, or say what else is wrong.
         return start

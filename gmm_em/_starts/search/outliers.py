@@ -11,6 +11,7 @@ from gmm_em._backends.records import DISTANCES, SCORES, Densities, FitError
 from gmm_em._data.blocks import Block, joined
 from gmm_em._data.sources import Source
 from gmm_em._data.subsample import Subsample
+from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
@@ -31,7 +32,7 @@ _TAIL, _SHOULDER = 100, 10  # The scores of one row in so many show how the tail
 
 
 def adopt_outliers(
-    source: Source, subsample: Subsample, model: GaussianModel, parameters: Parameters
+    data: TrainingData, subsample: Subsample, model: GaussianModel, parameters: Parameters
 ) -> Parameters:
     """Give each group of outliers a component, then merge back as all the rows judge best."""
     if model.geometry is EMPTY:
@@ -40,7 +41,9 @@ def adopt_outliers(
     is_light = parameters.weights < min(_LIGHT, parameters.weights.max())
     is_unsure = is_light & (parameters.weights * len(subsample.weights) < _FEWEST_SURE)
     is_unsure &= not (len(subsample.classes) or model.noise or is_unsure.sum() > _MOST_GROUPS)
-    outliers, limit = _find_outliers(source, subsample, model.prepare(parameters.take(~is_unsure)))
+    outliers, limit = _find_outliers(
+        data.source, subsample, model.prepare(parameters.take(~is_unsure))
+    )
 
     if np.sum(limit - outliers.scores) < _LEAST_SHORTFALL:
         return parameters
@@ -58,7 +61,9 @@ def adopt_outliers(
     # A spare component that fits the subsample's noise looks better there than it is, so the
     # newcomers are spared one by one until twice it has not paid.
     light = np.flatnonzero(is_light & ~is_unsure)
-    judged = partial(_judged, source, model.for_search(source.totals.row_weight))
+    judged = partial(
+        _judged, (data.grouped or data).source, model.for_search(data.totals.row_weight)
+    )
     best, record, last_gain, tried = parameters, judged(parameters), 0, set()
     for n_spared in range(min(len(places), n_components - 1) + 1):
         spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]

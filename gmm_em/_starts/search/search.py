@@ -152,4 +152,4 @@ class Search:
     def _with_outliers(self, start: Parameters) -> Parameters:
         if self.subsample.is_everything:
             return start
-        return adopt_outliers(self.data.source, self.subsample, self.model, start)
+        return adopt_outliers(self.data, self.subsample, self.model, start)

@@ -16,7 +16,14 @@ from gmm_em._distribution import scoring
 from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.run import Run
-from gmm_em._engine.stopping import MANY_COMPONENTS, ROUGH_MARGIN, NearOptimum, Rule, crowded_margin
+from gmm_em._engine.stopping import (
+    MANY_COMPONENTS,
+    ROUGH_MARGIN,
+    NearOptimum,
+    Rule,
+    crowded_margin,
+    gain_by_chance,
+)
 from gmm_em._models.borrowing import borrowed_counts
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Step
@@ -74,7 +81,9 @@ class Trial:
             accelerate=is_long or is_costly,
         )
         self.error: FitError | None = None
-        self.rule = NearOptimum(max(ROUGH_MARGIN, crowded_margin(start, len(subsample.weights))))
+        self.rule = NearOptimum(
+            max(ROUGH_MARGIN, crowded_margin(model, start, len(subsample.weights)))
+        )
 
     @classmethod
     def of_division(
@@ -158,7 +167,7 @@ class Trial:
 
     def is_like(self, other: "Trial") -> bool:
         """Whether it has found the same groups, or differs only as spare components make it."""
-        chance = self.n_parameters / (2 * len(self.subsample.weights))
+        chance = gain_by_chance(self.model, self.parameters, len(self.subsample.weights))
         if (
             abs(self.objective - other.objective) < _OF_CHANCE * chance
             and not other.has_heavy_tails
