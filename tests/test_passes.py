@@ -14,7 +14,7 @@ from gmm_em._backends import array_api, compiled, passes, records
 from gmm_em._backends.compiled import dispatch
 from gmm_em._backends.passes import choose_centres, expect
 from gmm_em._backends.records import NEGLIGIBLE
-from gmm_em._backends.shortlists import Shortlisted
+from gmm_em._backends.shortlists import on_shortlists
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._runtime.arrays import to_host
@@ -259,20 +259,20 @@ def test_shortlisted_statistics_are_those_of_each_rows_own_shortlist(problem, le
     densities, block = mixture._parameters.densities, block._replace(labels=None)
     n, k = len(block.rows), len(densities.means)
     homes = np.random.default_rng(0).integers(k, size=n)
-    rows = Shortlisted(ArraySource(block), homes, min(length, k))
-    found = rows.expect(densities)
-    is_listed = (rows.shortlists[homes][:, :, None] == np.arange(k)).any(axis=1)
-    assert is_listed[np.arange(n), homes].all()
+    shortlists = (np.arange(k)[:, None] - np.arange(min(length, k))) % k
+    is_listed = (shortlists[homes][:, :, None] == np.arange(k)).any(axis=1)
+    found = on_shortlists(block, homes, shortlists, densities)
     deviances = passes.evaluate(densities, records.DEVIANCES, block)
     log_joint = np.where(is_listed, densities.offsets - deviances / 2, -np.inf)
     weighted = softmax(log_joint, axis=1) * block.row_weights[:, None]
     assert_close(found.counts, weighted.sum(axis=0))
     assert_close(found.centres * found.counts[:, None], weighted.T @ block.rows)
     assert_close(found.log_likelihood, block.row_weights @ logsumexp(log_joint, axis=1))
-    np.testing.assert_array_equal(rows.homes, log_joint.argmax(axis=1))
+    np.testing.assert_array_equal(homes, log_joint.argmax(axis=1))
     if length >= k:
-        assert_close(found.squares, expect(rows.source, densities, can_starve=False).squares, 1e-6)
         assert_close(
-            rows.ranking(densities)[:, [0, 2, 4]],
-            passes.evaluate(densities, records.RANKING, block)[:, [0, 2, 4]],
+            found.squares, expect(ArraySource(block), densities, can_starve=False).squares, 1e-6
         )
+        order, ranking = homes.argsort(), np.empty((n, 5))
+        dispatch.shortlisted_ranking(ranking, block, order, homes[order], shortlists, densities)
+        assert_close(ranking[:, ::2], passes.evaluate(densities, records.RANKING, block)[:, ::2])

@@ -14,7 +14,7 @@ import numpy as np
 
 from gmm_em._backends import passes
 from gmm_em._backends.compiled import dispatch
-from gmm_em._backends.records import BEST, DEVIANCES, RANKING, Densities, FitError
+from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, RANKING, Densities, FitError
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
@@ -22,82 +22,131 @@ from gmm_em._data.sources import Source
 from gmm_em._runtime.arrays import Array, Value
 from gmm_em._runtime.threads import ordered_reduce
 
-_LENGTH = 16  # On image patches, such a shortlist holds the runner-up of nine rows in ten.
+_SHORTEST = 16  # On image patches, such a shortlist holds the runner-up of nine rows in ten.
+# Shortlists must hold all but this part of the responsibilities of so many rows. Shorter ones
+# would push overlapping components apart.
+_MOST_MISSED, _PROBED_ROWS = 0.002, 128
 _RENEWAL = 4  # Passes. After the first, components move too little to change their neighbours.
 _LEAST_SAVING = 2  # Times less arithmetic. Sorting and copying the rows take the rest.
 _SHORTEST_PASS = 2e6  # Nanoseconds. A shorter one does not pay for making shortlists.
 _ROWS_PER_COMPONENT, _FEWEST_CELLS = 8, 2**17  # In a block, which has sums for every component.
 
 
-def shortlists_pay(source: Source, densities: Densities) -> bool:
+def shortlists_pay(source: Source, densities: Densities, length: int = _SHORTEST) -> bool:
     """They are for rows in host memory with numeric columns alone, no labels and no noise."""
-    block, n_components = source.host_block, len(densities.means)
-    if not block or block.labels is not None or block.codes is not None or densities.background:
+    block, factors = source.host_block, densities.precision_factors
+    if len(densities.means) <= _LEAST_SAVING * length or not block or densities.background:
         return False
-    factors = densities.precision_factors
-    short = Densities(densities.offsets, densities.means[:_LENGTH], factors[:1].repeat(_LENGTH, 0))
+    own_factors = np.broadcast_to(factors[:1], (length, *factors.shape[1:]))
+    short = Densities(densities.offsets, densities.means[:length], own_factors)
     return (
-        n_components > _LEAST_SAVING * _LENGTH
+        block.labels is None
+        and block.codes is None
         and densities.cost > _LEAST_SAVING * short.cost
         and len(block.rows) * densities.cost > _SHORTEST_PASS
     )
 
 
-class Shortlisted:
-    """A source's rows, and their homes."""
+def on_shortlists(
+    block: Block, homes: Array, shortlists: Array, densities: Densities
+) -> Statistics:
+    """The statistics, when each row meets the components on ``shortlists[home]``.
 
-    def __init__(self, source: Source, homes: Array | None = None, length: int = _LENGTH) -> None:
-        """Without ``homes``, the first pass finds them exactly."""
+    Each row's home moves to the likeliest of them.
+    """
+    summed = _reduce(dispatch.shortlisted_statistics, block, homes, shortlists, densities)
+    if not math.isfinite(summed.log_likelihood):
+        raise FitError("Some rows have gaps, or are too far from their shortlists.")
+    return summed.centred(densities.means)
+
+
+class Shortlisted:
+    """A source's rows and their homes. Passes are exact while components overlap too much."""
+
+    def __init__(self, source: Source, homes: Array | None = None) -> None:
+        """Without ``homes``, an exact pass finds them."""
         assert source.host_block
         self.source, self.block, self.totals = source, source.host_block, source.totals
-        self.homes, self.length = None if homes is None else homes.astype(np.int64), length
+        self.homes = None if homes is None else homes.astype(np.int64)
+        self.shortlists: Array | None = None
         self.n_passes = 0
 
-    def expect(self, densities: Densities, *_: object) -> Statistics:
-        """As `passes.expect`, without its care for the last digits."""
-        summed = self._reduce(dispatch.shortlisted_statistics, densities)
-        if not math.isfinite(summed.log_likelihood):
-            raise FitError("Some rows have gaps, or are too far from their shortlists.")
-        return summed.centred(densities.means)
+    def expect(self, densities: Densities, least: Array, can_starve: bool) -> Statistics:
+        if self._renew(densities):
+            return on_shortlists(self.block, self.homes, self.shortlists, densities)
+        return passes.expect(self.source, densities, least, can_starve)
 
     def ranking(self, densities: Densities) -> Array:
-        out = np.empty((len(self.block.rows), densities.line_length(RANKING)))
-        self._reduce(partial(dispatch.shortlisted_ranking, out), densities)
+        line = (densities.line_length(RANKING),)
+        if not self._renew(densities):
+            return self.source.map(
+                passes.evaluator(densities, RANKING), densities.cost, line, np.float64
+            )
+        out = np.empty((len(self.block.rows), *line))
+        _reduce(
+            partial(dispatch.shortlisted_ranking, out),
+            self.block,
+            self.homes,
+            self.shortlists,
+            densities,
+        )
         return out
 
-    def _reduce(self, function: Callable[..., Value], densities: Densities) -> Value:
-        """Run the function on blocks of rows in the order of their homes, which it updates."""
-        (n, d), n_components = self.block.rows.shape, len(densities.means)
-        if self.homes is None:
-            self.homes = self.source.map(
-                passes.evaluator(densities, BEST), densities.cost, (), np.int64
-            )
+    def _renew(self, densities: Densities) -> bool:
+        """Make new shortlists if they are due, and tell whether there are any."""
         if self.n_passes % _RENEWAL == 0 or self.n_passes == 1:
-            self.shortlists = _shortlists(densities, self.length)
-        homes, shortlists, self.n_passes = self.homes, self.shortlists, self.n_passes + 1
-        order = homes.astype(np.min_scalar_type(n_components)).argsort(kind="stable")
-
-        def visit(positions: Array) -> Value:
-            own = homes[positions]
-            found = function(self.block, positions, own, shortlists, densities)
-            homes[positions] = own
-            return found
-
-        height = max(_ROWS_PER_COMPONENT * n_components, _FEWEST_CELLS // d)
-        return ordered_reduce(visit, np.array_split(order, 2 * math.ceil(n / height / 2)))
+            self.shortlists = _sufficient_shortlists(self.source, self.block, densities)
+            if self.shortlists is None:
+                self.homes = None
+            elif self.homes is None:
+                self.homes = self.source.map(
+                    passes.evaluator(densities, BEST), densities.cost, (), np.int64
+                )
+        self.n_passes += 1
+        return self.shortlists is not None
 
 
-def _shortlists(densities: Densities, length: int) -> Array:
-    """For each component: itself, and those that are likeliest at its mean."""
-    n_components = len(densities.means)
-    if length == 1:
-        return np.arange(n_components)[:, None]
-    deviances = passes.evaluator(densities, DEVIANCES)
+def _reduce(
+    function: Callable[..., Value],
+    block: Block,
+    homes: Array,
+    shortlists: Array,
+    densities: Densities,
+) -> Value:
+    """Run the function on runs of rows in the order of their homes."""
+    (n, d), n_components = block.rows.shape, len(shortlists)
+    order = homes.astype(np.min_scalar_type(n_components)).argsort(kind="stable")
 
-    def nearest(block: Block) -> Array:
-        costs, lines = deviances(block), np.arange(len(block.rows))
-        costs -= 2 * densities.offsets
-        costs[lines, block.start + lines] = -np.inf
-        return np.sort(np.argpartition(costs, length - 1, axis=1)[:, :length], axis=1)
+    def visit(positions: Array) -> Value:
+        own = homes[positions]
+        found = function(block, positions, own, shortlists, densities)
+        homes[positions] = own
+        return found
+
+    height = max(_ROWS_PER_COMPONENT * n_components, _FEWEST_CELLS // d)
+    return ordered_reduce(visit, np.array_split(order, min(2 * math.ceil(n / height / 2), n)))
+
+
+def _sufficient_shortlists(source: Source, block: Block, densities: Densities) -> Array | None:
+    """The shortest that miss little, or None if those would be too long to pay."""
+    probed = block.take(np.linspace(0, len(block.rows) - 1, _PROBED_ROWS).astype(np.intp))
+    responsibilities = passes.evaluate(densities, PROBABILITIES, probed)
+    order = _remoteness(densities, responsibilities.argmax(axis=1)).argsort(axis=1)
+    held = np.take_along_axis(responsibilities, order, axis=1).mean(axis=0).cumsum()
+    length = max(_SHORTEST, 1 + int(held.searchsorted(1 - _MOST_MISSED)))
+    if not shortlists_pay(source, densities, length):
+        return None
+
+    def nearest(means: Block) -> Array:
+        remoteness = _remoteness(densities, means.start + np.arange(len(means.rows)))
+        return np.sort(np.argpartition(remoteness, length - 1, axis=1)[:, :length], axis=1)
 
     return ArraySource(Block(densities.means)).map(nearest, densities.cost, (length,), np.int64)
+
+
+def _remoteness(densities: Densities, components: Array) -> Array:
+    """A line for each of these: how unlikely every other component is at its mean."""
+    remoteness = passes.evaluate(densities, DEVIANCES, Block(densities.means[components]))
+    remoteness -= 2 * densities.offsets
+    remoteness[np.arange(len(components)), components] = -np.inf
+    return remoteness

@@ -129,7 +129,8 @@ class GaussianModel(Model):
 
     @cached_property
     def _plain(self) -> Self:
-        return replace(self.for_search(0), prior=None, levels=None)
+        safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
+        return replace(self, prior=None, levels=None, safeguards=safeguards, search_row_weight=0)
 
     def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
         """Statistics of weight one whose M-step, with no prior, gives these if it can."""
@@ -161,8 +162,7 @@ class GaussianModel(Model):
 
     def for_search(self, row_weight: float) -> Self:
         """With components that borrow afresh at each step, given the weight of one row."""
-        safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
-        return replace(self, safeguards=safeguards, search_row_weight=row_weight)
+        return replace(self, search_row_weight=row_weight)
 
     def safeguarded(self, start: Parameters, data: TrainingData, least: Array = None) -> Self:
         """With safeguards that suit this start, if the floor is "auto" and they have a use."""

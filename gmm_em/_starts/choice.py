@@ -16,10 +16,10 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
 from gmm_em._starts.partly_given import around_given_means, matched_to_given
 from gmm_em._starts.request import StartRequest
+from gmm_em._starts.search.crowded import search_for
 from gmm_em._starts.search.drift import undo_drift
 from gmm_em._starts.search.effort import USUAL_EFFORT, Effort
 from gmm_em._starts.search.pruning import pruned
-from gmm_em._starts.search.search import Search
 from gmm_em._starts.search.spares import has_spare
 
 _BEFORE_PRUNING = Effort(n_starts=4, n_moves=1, is_rough=True)
@@ -81,7 +81,7 @@ class Searched(Start):
     def begin(self, attempt: int) -> Beginning:
         request = self.request
         free = replace(request.model, fixed=NOTHING_FIXED)
-        search = Search(request.data, free, request.n_components, request.generator)
+        search = search_for(request.data, free, request.n_components, request.generator)
         parameters = search.best_start(self.effort)
         if request.given.n_given:
             parameters = matched_to_given(parameters, request.given, search.subsample)
@@ -118,7 +118,7 @@ class Pruned(Start):
         plain = GaussianModel(
             model.covariance_model, Floor(data.remembered(measure_floor)), coverage=model.coverage
         )
-        search = Search(data, plain, request.n_components, request.generator)
+        search = search_for(data, plain, request.n_components, request.generator)
         start = search.best_start(_BEFORE_PRUNING)
         if not data.totals.n_labelled:  # Else the components must keep their numbers.
             start = pruned(data, model, start, request.generator)

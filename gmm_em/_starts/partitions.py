@@ -6,7 +6,7 @@ import numpy as np
 
 from gmm_em._backends import compiled, passes
 from gmm_em._backends.records import Densities
-from gmm_em._backends.shortlists import Shortlisted, shortlists_pay
+from gmm_em._backends.shortlists import on_shortlists, shortlists_pay
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
@@ -67,7 +67,9 @@ def partition_statistics(block: Block, n_components: int, geometry: Geometry) ->
         ArraySource(block._replace(labels=None)),
     )
     if shortlists_pay(unlabelled, densities):
-        return Shortlisted(unlabelled, block.labels, length=1).expect(densities)
+        return on_shortlists(
+            block, np.array(block.labels), np.arange(n_components)[:, None], densities
+        )
     return passes.expect(ArraySource(block), densities)
 
 

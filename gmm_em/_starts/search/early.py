@@ -3,13 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from gmm_em._backends.records import FitError
 from gmm_em._starts.search.race import FIRST_STEPS, Race
-from gmm_em._starts.search.trial_starts import quick_divisions
 from gmm_em._starts.search.trials import Trial
 
-_LONG_SEEDING = 5e7  # Cells times components: about a twentieth of a second.
-_PROBING_STEPS = 2
 _MOST_REPAIRS = 3  # Moves by which the first start may become clear-cut.
 _AGREEING_STARTS = 3  # One for each of the first views.
 
@@ -21,29 +17,6 @@ def early_winner(race: Race, coming: Iterator[Trial | None], entrants: list[Tria
         return winner
     entrants += filter(None, islice(coming, _AGREEING_STARTS - 1))
     return _agreed(race, entrants) if entrants and not race.is_crowded else None
-
-
-def tiling(race: Race) -> Trial | None:
-    """A start by density, if k-means++ would take long and a rough form of it does worse.
-
-    That shows components which tile a cloud. Separate groups need k-means++ to reach them all.
-    """
-    subsample, geometry = race.subsample, race.model.geometry
-    is_plain = not (len(subsample.classes) or race.model.noise or race.model.levels)
-    if not (
-        is_plain
-        and race.is_crowded
-        and subsample.block.rows.size * race.n_components > _LONG_SEEDING
-    ):
-        return None
-    try:
-        spaced, dense = (
-            race.trial_of(owners).advance(_PROBING_STEPS)
-            for owners in quick_divisions(subsample, geometry, race.n_components, race.rng)
-        )
-    except FitError:
-        return None
-    return dense.advance(race.n_steps) if dense.objective > spaced.objective else None
 
 
 def _clear_cut(race: Race, first: Trial) -> Trial | None:

@@ -5,11 +5,7 @@ The final run takes over what these steps have learnt of the objective's curvatu
 
 import numpy as np
 
-from gmm_em._backends.records import FitError
-from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import (
     AUTO_TOL,
     ROUGH_MARGIN,
@@ -18,7 +14,6 @@ from gmm_em._engine.stopping import (
     gain_by_chance,
 )
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._runtime.arrays import Array
 from gmm_em._starts.search.trials import Trial
 
 _MOST_STEPS = 1000
@@ -52,21 +47,3 @@ def finished(winner: Trial, model: GaussianModel, data: TrainingData | None) -> 
         )
     trial = Trial(subsample, model, start, is_long=True).advance(_MOST_STEPS, rule)
     return winner if trial.error else trial
-
-
-def on_shortlists(
-    data: TrainingData, model: GaussianModel, start: Parameters, homes: Array | None
-) -> Parameters:
-    """Truncated steps on all the rows, so that many components need few exact ones."""
-    run = Run(
-        Shortlisted(data.source, homes),
-        model.for_search(data.totals.row_weight),
-        start,
-        accelerate=True,
-    )
-    try:
-        return run.finish(
-            NearOptimum(crowded_margin(model, start, data.totals.n_rows)), _MOST_STEPS
-        ).after
-    except FitError:  # The exact steps will cope with a gap, or say what else is wrong.
-        return start

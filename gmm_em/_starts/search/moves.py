@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import entr
 
 from gmm_em._data.subsample import Subsample
+from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.regularisers import Floor
 from gmm_em._runtime.arrays import Array, weighted_sum
@@ -19,6 +20,7 @@ from gmm_em._starts.search.trials import Trial
 _PAIRS_PER_COMPONENT = 2  # That are tried for merging.
 _STRICT_ROUNDS = 3  # Of merging, which take only the best pairs. Each round costs a pass.
 _SPLIT_ROUNDS = 5  # Of k-means with two centres.
+_EMPTY = 0.5  # Rows.
 _MOST_EXPLAINED = 1 - 1e-9
 _LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing with it.
 
@@ -93,6 +95,26 @@ def with_copies(parameters: Parameters, parent: int, places: list[Array]) -> Par
     return parameters.take(lineage).changed(
         weights=weights, means=np.vstack([parameters.means, *places])
     )
+
+
+def revived(parameters: Parameters, n_rows: float) -> Parameters:
+    """With each empty component replaced by half of a heavy one."""
+    weights, geometry = parameters.weights, parameters.geometry
+    empty = np.flatnonzero(weights * n_rows < _EMPTY)[: np.count_nonzero(weights * n_rows > 1)]
+    if not len(empty) or geometry is EMPTY:
+        return parameters
+    lineage = np.arange(len(weights))
+    lineage[empty] = parents = np.argsort(-weights, kind="stable")[: len(empty)]
+    grown = parameters.take(lineage)
+    # The halves lie a deviation apart, along the column in which the parent is unusually wide.
+    variances = np.broadcast_to(grown.variances, grown.means.shape)
+    is_widest = (variances / variances.mean(axis=0)).argmax(axis=1)[:, None] == np.arange(
+        variances.shape[1]
+    )
+    shifts = geometry.times(grown.covariances, is_widest / np.sqrt(variances)) / 2
+    grown.means[parents] -= shifts[parents]
+    grown.means[empty] += shifts[empty]
+    return grown.changed(weights=grown.weights / np.bincount(lineage)[lineage])
 
 
 def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Trial:

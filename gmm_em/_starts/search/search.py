@@ -3,7 +3,6 @@
 import numpy as np
 
 from gmm_em._backends.records import BEST
-from gmm_em._backends.shortlists import shortlists_pay
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
@@ -11,21 +10,18 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Memory
 from gmm_em._engine.stopping import ROUGH_MARGIN
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._starts.search.early import early_winner, tiling
+from gmm_em._starts.search.early import early_winner
 from gmm_em._starts.search.effort import Effort
-from gmm_em._starts.search.finishing import MOST_OF_ROWS, finished, on_shortlists
+from gmm_em._starts.search.finishing import MOST_OF_ROWS, finished
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.projection import is_wide, projected
-from gmm_em._starts.search.race import FIRST_STEPS, Race, winner_of
+from gmm_em._starts.search.race import Race, winner_of
 from gmm_em._starts.search.spikes import give_spare_to_spike
 from gmm_em._starts.search.trials import Trial, tournament
 
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 4096, 32  # In the subsample.
 # Leaders race again, on a subsample this many times larger, if they are this few errors apart.
 _MOST_LEADERS, _LARGER, _LUCK = 4, 8, 2
-# Among many groups, the smallest have too few rows to show. So a few more moves are tried on a
-# subsample this many times larger.
-_FINER, _FINER_MOVES = 4, 1
 
 
 class Search:
@@ -46,6 +42,10 @@ class Search:
     def subsample(self) -> Subsample:
         return self.race.subsample
 
+    @property
+    def is_spread(self) -> bool:
+        return self.subsample is not self.unspread
+
     def best_start(self, effort: Effort) -> Parameters:
         """Race many starts, try moves from the winner, and look for what the subsample hides."""
         if self.n_components == 1 and not self.model.noise:
@@ -54,47 +54,25 @@ class Search:
             return effort.other_fits[0].converted(self.model.geometry)
         if is_wide(self.data, self.model, self.n_components) and not effort.other_fits:
             return self._with_outliers(self._from_projection(effort))
-        ranking = self._ranking(effort.when_crowded() if self.race.is_crowded else effort)
-        if effort.is_rough:
-            return winner_of(ranking).parameters
+        ranking = self._ranking(effort)
+        return winner_of(ranking).parameters if effort.is_rough else self._start_from(ranking)
 
-        if (
-            self.race.is_crowded
-            and not self.subsample.is_everything
-            and winner_of(ranking).shows_groups
-        ):
-            self.race = self._race_on(_FINER * self.size)
-            leader = self.race.trial(winner_of(ranking).parameters).advance(FIRST_STEPS)
-            ranking = self.race.improve([leader], _FINER_MOVES)
+    def _start_from(self, ranking: list[Trial]) -> Parameters:
+        """Choose the winner, and bring it near the optimum of all the rows."""
         has_rivals = len(ranking) > 1
         winner = winner_of(self._confirmed(ranking) if has_rivals else ranking)
-        if self.race.is_crowded and shortlists_pay(
-            self.data.source, self.model.prepare(winner.parameters)
-        ):
-            return self._truncated(winner)
-        is_spread = self.subsample is not self.unspread
         if (
             has_rivals
             or not winner.run.has_converged
             or self.model.covariance_model.has_local_optima
         ):
-            winner = finished(winner, self.model, None if is_spread else self.data)
+            winner = finished(winner, self.model, None if self.is_spread else self.data)
         if (adopted := self._with_outliers(winner.parameters)) is not winner.parameters:
             return adopted
         self.spiked = give_spare_to_spike(winner, self.unspread, self.model)
-        if not is_spread and winner.run.accelerator:
+        if not self.is_spread and winner.run.accelerator:
             self.memory = winner.run.accelerator.memory
         return self.spiked or winner.parameters
-
-    def _truncated(self, winner: Trial) -> Parameters:
-        model, start = self.model, self._with_outliers(winner.parameters)
-        if self.subsample is not self.unspread:  # All the rows have their ties still.
-            model = model.safeguarded(start, self.data)
-        has_homes = (
-            self.subsample is self.unspread
-            and len(self.subsample.weights) == self.data.source.n_rows_at_hand
-        )
-        return on_shortlists(self.data, model, start, winner.owners if has_homes else None)
 
     def _race_on(self, size: int) -> Race:
         subsample = self.unspread = self.data.subsample(size)
@@ -107,9 +85,6 @@ class Search:
         race, ranking = self.race, list[Trial]()
         may_end_early = effort.n_searches == 1 and not effort.is_rough
         for _ in range(effort.n_searches):
-            if not effort.other_fits and (tiled := tiling(race)):
-                ranking += race.improve([tiled], effort.n_moves)
-                continue
             coming, entrants = race.entrants(effort.n_starts), list[Trial]()
             if may_end_early and (winner := early_winner(race, coming, entrants)):
                 return [winner]

@@ -14,7 +14,7 @@ from gmm_em._runtime.threads import fork_safe_openmp, serial_blas
 from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means, k_means_in_parts
 
 _N_VIEWS = 4
-_CROWDED_ROUNDS = 2  # Of k-means, for many components. EM's own steps gain more for their cost.
+_CROWDED_ROUNDS, _QUICK_ROUNDS = 6, 2  # Of k-means, for many components.
 _ROWS_TO_WHITEN = 4  # For each column. With fewer, whitening makes all rows equally far apart.
 _NOISE_FRACTIONS = 0.05, 0.35, 0.15, 0.6  # Of the rows, the sparsest. Starts take them in turn.
 _NEIGHBOURS = 5  # A row is sparse if the last of these is far away.
@@ -100,7 +100,7 @@ def quick_divisions(
     """Rough forms of the two divisions for many components: by k-means++, and by density."""
     points, seeds = view(subsample, 0, geometry, rng), _by_density(subsample, n_components, rng)
     return [
-        k_means_in_parts(points, subsample.weights, seeds, draws, _CROWDED_ROUNDS)
+        k_means_in_parts(points, subsample.weights, seeds, draws, _QUICK_ROUNDS)
         for draws in (rng.random((n_components, SEED_TRIES)), None)
     ]
 

@@ -40,7 +40,7 @@ _DEGREES_OF_FREEDOM = 5
 _ROWS_PER_PARAMETER = 4  # With fewer, neighbouring optima can differ much.
 _SAME_GROUPS = 0.97  # Of the rows. Trials that group so many alike have found one optimum.
 _OF_CHANCE = 0.15  # Trials this close, as a part of what chance gains a fit, are as good.
-_TILED_KURTOSIS = 0.1  # In many columns even tiles seem apart, but their tails are heavier.
+_TILED_KURTOSIS = 0.1  # Tiles have heavier tails than this.
 _APART = 0.025  # A mean doubt. Cutting one group in two leaves several times as much.
 _BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
@@ -187,11 +187,8 @@ class Trial:
 
     @property
     def shows_groups(self) -> bool:
-        """Whether the components are mostly separate Gaussians, and not tiles of one cloud."""
-        return (
-            np.average(self._doubts, weights=self.subsample.weights) < _APART
-            and self.kurtosis < _TILED_KURTOSIS
-        )
+        """Whether the components look like Gaussians, and not like tiles of some other cloud."""
+        return self.kurtosis < _TILED_KURTOSIS
 
     @property
     def is_all_apart(self) -> bool:
