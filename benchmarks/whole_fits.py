@@ -1,6 +1,7 @@
 """Whole default fits beside GaussianMixture's default, with each one's held-out likelihood.
 
     python benchmarks/whole_fits.py [large] [many] [narrow] [small] [wide] [grid] [stopping]
+                                    [patches]
 
 The peer is timed on one thread and on all, and its quicker time counts. Simulated shapes are drawn
 afresh from the seed. "held-out" is our log-likelihood per held-out row less the peer's.
@@ -8,16 +9,17 @@ afresh from the seed. "held-out" is our log-likelihood per held-out row less the
 
 import argparse
 import warnings
+from importlib.util import find_spec
 from itertools import cycle, islice
 
 import numpy as np
-from common import TYPES, best_time, geometric_mean, print_header, print_machine, print_row
+from common import TYPES, best_time, geometric_mean, print_header, print_machine, print_row, timed
 from datasets import real, simulated
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from gmm_em import EMGaussianMixture, compile_kernels
+from gmm_em import EMGaussianMixture, Mixture, compile_kernels
 
 HELD_OUT = 0.2
 FRESH_ROWS = 200_000  # Enough to show a difference of 1e-3 a row.
@@ -61,6 +63,8 @@ def many(rng):
         yield "colour patches", "diag", jittered("colour patches", rng), k
     yield "pixels", "full", jittered("pixels", rng)[::3], 200
     yield "simulated, 300 apart", "full", simulated(125_000, 2, 300, 300, rng.integers(2**16)), 300
+    for kind, d, k in ("diag", 12, 250), ("spherical", 4, 500):
+        yield "simulated, 15 apart", kind, simulated(125_000, d, k, 15, rng.integers(2**16)), k
 
 
 def narrow(rng):
@@ -122,6 +126,26 @@ def grid(rng):
         print_row("50,000 x 8", n_jobs, seconds, peer_time(peer.fit, X) / seconds)
 
 
+def patches(rng):
+    """How the time grows with K, beside vamm (Salwig et al. 2025) if that is installed."""
+    print_header("50,000 x 108, diag", "s", "held-out", "vamm: s", "held-out")
+    held_out, X = np.split(rng.permutation(jittered("colour patches", rng)), [12_500])
+    for k in 100, 256, 1000, 2000:
+        ours = EMGaussianMixture(k, covariance_type="diag", random_state=0)
+        figures = [best_time(ours.fit, X, budget=0), ours.score(held_out)]
+        if find_spec("vamm"):
+            from vamm import Gaussian
+
+            peers = [Gaussian(k, X.shape[1], "diagonal") for _ in range(2)]
+            figures.append(min(timed(peer.fit, X, rng=0)[0] for peer in peers))
+            prior, means, variances = (getattr(peers[0], n) for n in ("prior", "means", "variance"))
+            found = Mixture(
+                prior[prior > 0] / prior.sum(), means[prior > 0], variances[prior > 0], "diag"
+            )
+            figures.append(found.logpdf(held_out).mean())
+        print_row(f"K={k}", *(f"{figure:.2f}" for figure in figures))
+
+
 def stopping(rng):
     """How far a default fit stops from where a thousand more passes would take it."""
     print_header("components", "fits", "training within 1e-4", "held-out within 1e-3", "passes")
@@ -139,7 +163,9 @@ def stopping(rng):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, many, narrow, small, wide, grid, stopping)}
+    parts = {
+        part.__name__: part for part in (large, many, narrow, small, wide, grid, stopping, patches)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--seed", type=int, default=0)

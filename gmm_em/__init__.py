@@ -13,7 +13,7 @@ from gmm_em._tasks.imputer import MixtureImputer
 from gmm_em._tasks.outliers import MixtureOutlierDetector
 from gmm_em._tasks.regressor import MixtureRegressor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "EMGaussianMixture",
     "EMGaussianMixtureIC",

@@ -1,6 +1,7 @@
 """A folder is a layer, and imports go down only."""
 
 import ast
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -25,8 +26,10 @@ LAYERS = [
 def imported_layers(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            assert not getattr(node, "level", 0), "a relative import would get past this test"
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            folder = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
+            prefix = ""
+            if isinstance(node, ast.ImportFrom):
+                prefix = resolve_name("." * node.level + (node.module or ""), folder) + "."
             for package, _, rest in ((prefix + a.name).partition(".") for a in node.names):
                 if package == "gmm_em":
                     yield rest.partition(".")[0]

@@ -7,11 +7,14 @@ from scipy.spatial.distance import pdist
 from sklearn.datasets import load_sample_image, make_blobs
 from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.mixture import GaussianMixture
-from support import CLASSIC, assert_recovers, blobs
+from support import CLASSIC, assert_close, assert_recovers, assert_same_model, blobs, random_mixture
 from threadpoolctl import threadpool_limits
 
 from gmm_em import EMGaussianMixture
 from gmm_em._backends import passes
+from gmm_em._backends.shortlists import Shortlisted, shortlists_pay
+from gmm_em._data.blocks import Block
+from gmm_em._data.in_memory import ArraySource
 
 
 @pytest.fixture
@@ -141,3 +144,58 @@ def test_a_gap_that_the_subsample_missed_leaves_many_groups():
     X, labels = uneven_groups(100, 10, 0)
     X[-1, 0] = np.nan
     assert_recovers(EMGaussianMixture(100, random_state=0).fit_predict(X), labels, 0.999)
+
+
+def test_many_overlapping_groups_fit_as_well_as_the_peers_in_the_mean():
+    gains = []
+    for seed in range(3):
+        X = make_blobs(50_000, 20, centers=64, center_box=(-2, 2), random_state=seed)[0]
+        ours, peer = (
+            make(64, covariance_type="diag", random_state=0).fit(X[:30_000])
+            for make in (EMGaussianMixture, GaussianMixture)
+        )
+        gains.append(ours.score(X[30_000:]) - peer.score(X[30_000:]))
+    assert np.mean(gains) > 0
+
+
+def test_shortlists_give_way_to_exact_passes_where_every_component_matters():
+    mixture = random_mixture(200, 20, "diag", spread=0.1)
+    source, densities = (
+        ArraySource(Block(mixture.sample(5000, 0)[0])),
+        mixture._parameters.densities,
+    )
+    assert shortlists_pay(source, densities)
+    found = Shortlisted(source).expect(densities, np.zeros(1), True)
+    assert found.log_likelihood == passes.expect(source, densities).log_likelihood
+
+
+def test_none_of_many_components_is_left_empty():
+    X = patches(20_000)
+    model = EMGaussianMixture(400, covariance_type="spherical", random_state=0).fit(X)
+    assert model.weights_.min() * len(X) > 0.5
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_wide_covariances_fit_as_the_peers_do_on_any_threads(kind):
+    X = blobs(900, 170, 2, gap=12)[0]
+    options = {
+        "covariance_type": kind,
+        "random_state": 0,
+        "init_params": "kmeans",
+        "reg_covar": 1e-3,
+        "tol": 1e-3,
+    }
+    model = EMGaussianMixture(2, **options).fit(X)
+    assert_same_model(model, GaussianMixture(2, **options).fit(X))
+    with threadpool_limits(1):
+        assert_same_model(EMGaussianMixture(2, **options).fit(X), model, 0)
+
+
+def test_a_wide_covariance_rests_on_the_floor_where_columns_repeat():
+    X = blobs(3000, 170, 1)[0]
+    X[:, -1], X[:, -2] = X[:, 0], 5.0
+    model = EMGaussianMixture().fit(X)
+    assert_close(model.covariances_[0], np.cov(X.T, bias=True), 1e-4)
+    assert_close(model.covariances_[0] @ model.precisions_[0], np.eye(170), 1e-6)
+    with pytest.raises(ValueError, match="ill-defined"):
+        EMGaussianMixture(reg_covar=0).fit(X)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,12 @@ class ArraySource(Source):
         self.block = block
         self.threaded = threaded
         self.n_features = block.rows.shape[1]
-        self.dtype = float_type(block.rows.dtype)
         self.is_on_host = isinstance(block.rows, np.ndarray)
         self.host_block = block if self.is_on_host else None
+
+    @cached_property
+    def dtype(self) -> type[np.floating]:  # type: ignore[override]
+        return float_type(self.block.rows.dtype)
 
     def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
         n = self.block.rows.shape[0]

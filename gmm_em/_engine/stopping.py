@@ -30,9 +30,12 @@ _SLOW_PASSES, _SPARE_OF_CHANCE, _MOST_SPARE_MARGIN = 10, 0.15, 4e-4
 MANY_COMPONENTS = 48  # From here on a fit is "crowded", and is searched and polished less.
 _OF_CHANCE = 0.25  # A crowded fit's margin, as a fraction of what chance alone gains it.
 _NO_GAIN = 1e-13  # A few units in the last place of a log-likelihood.
-# As parts of the margin: a gain that shows convergence by itself; that which does so near an
-# optimum, and there among many components; and one after which it is worth looking for those.
-_TINY, _QUIET, _QUIET_CROWD, _LULL = 1e-3, 0.1, 0.5, 1e3
+_TINY = 1e-3  # Of the margin. A gain this small shows convergence by itself.
+# Near an optimum one step is enough, if it gains less than this part of the margin: where passes
+# cost next to nothing, where they are long, and among many components.
+_SILENT, _QUIET, _QUIET_CROWD = 1e-5, 0.1, 0.5
+_LONG_PASS = 1e6  # Nanoseconds.
+_LULL = 1e3  # Margins. After a greater gain, the next step is not worth measuring.
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
 
 
@@ -61,7 +64,8 @@ class Stopping(NamedTuple):
         scale = 1.0 if model.coverage is None else model.coverage.min()
         crowded = crowded_margin(model, start, n_rows)
         margin = max(self.margin or tol * scale, crowded)
-        quiet = _QUIET_CROWD if crowded else _QUIET
+        is_long = n_rows * start.densities.cost > _LONG_PASS
+        quiet = _QUIET_CROWD if crowded else _QUIET if is_long else _SILENT
         rule = NearOptimum(
             margin,
             crawling_margin=_CRAWLING_MARGIN * scale * self.accelerate,

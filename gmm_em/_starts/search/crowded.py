@@ -18,7 +18,8 @@ from gmm_em._starts.search.trials import Trial
 
 _STARTS = 2  # Each is itself a sample of many small choices.
 _LONG_SEEDING = 5e7  # Cells times components, for which k-means++ takes a twentieth of a second.
-_PROBING_STEPS, _MOST_STEPS = 2, 1000
+_PROBING_STEPS = 2
+_MOST_STEPS = 60  # With shortlists, whose renewal keeps a long run from ever levelling.
 # Among many groups, the smallest have too few rows to show. So a few more moves are tried on a
 # subsample this many times larger.
 _FINER, _FINER_MOVES = 4, 1

@@ -22,8 +22,8 @@ _SIMPLER_STARTS = 4  # For the race with one covariance, whose winner joins this
 _TRIAL_STEPS = 30  # Enough to tell one optimum from another.
 FIRST_STEPS = 4  # After a start or a split, before it is judged.
 _MOST_MOVES = 3  # Times as many as may fail in a row.
-# Among many components steps are dear. And merging back takes a pass for each round, so only one
-# component in so many is split at a time.
+# Among many components steps are dear. And merging back takes a pass for each round, so of tiles
+# only one in so many is split at a time.
 _CROWDED_STEPS, _CROWDED_SPLITS = 8, 6
 _GAUSSIAN_KURTOSIS = 0.15  # An excess that a slightly wrong covariance model alone can cause.
 
@@ -76,9 +76,11 @@ class Race:
             if n_failures == patience or ranking[0].error:
                 break
             if (
-                self.is_crowded and not ranking[0].shows_groups
-            ):  # It would reward moves without end.
-                break
+                self.is_crowded
+                and not ranking[0].shows_separate_groups
+                and (n_failures or not ranking[0].shows_groups)
+            ):
+                break  # Among components that overlap, chance would reward moves without end.
             if n_failures == 1 and not self.model.is_cautious and self.looks_right(ranking[0]):
                 break
         return ranking
@@ -95,12 +97,15 @@ class Race:
         # Levels always seem to hold two groups, and would hide those that the numbers hold.
         if n_failures % 2 or points.shape[1] == 0:
             points = self.subsample.with_levels(points)
-        count = int(rng.integers(1, 2 + self.n_components // 2))
-        most = (
-            self.n_components // _CROWDED_SPLITS
-            if self.is_crowded and not leader.shows_groups
-            else None
+        count, most, least_gain = (
+            int(rng.integers(1, 2 + self.n_components // 2)),
+            None,
+            ROUGH_MARGIN,
         )
+        if self.is_crowded:
+            count = self.n_components // (2 if leader.shows_groups else _CROWDED_SPLITS)
+            most = None if leader.shows_groups else count
+            least_gain = least_gain if leader.shows_separate_groups else leader.rule.margin
         try:
             grown = moves.split(leader, count, points, rng, most).advance(FIRST_STEPS)
             if grown.error:
@@ -110,7 +115,7 @@ class Race:
             return False
         is_better = rival.merit > leader.merit + SAME and rival.objective > self.bar
         ranking.insert(0 if is_better else 1, rival)
-        return is_better and rival.merit > leader.merit + ROUGH_MARGIN
+        return is_better and rival.merit > leader.merit + least_gain
 
     def looks_right(self, trial: Trial) -> bool:
         """Whether each component plainly has the shape of one Gaussian group."""

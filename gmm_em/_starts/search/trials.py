@@ -191,6 +191,13 @@ class Trial:
         return self.kurtosis < _TILED_KURTOSIS
 
     @property
+    def shows_separate_groups(self) -> bool:
+        """In many columns even tiles seem apart, so their tails are judged too."""
+        return (
+            self.shows_groups and np.average(self._doubts, weights=self.subsample.weights) < _APART
+        )
+
+    @property
     def is_all_apart(self) -> bool:
         first, weights = self.ranking.first, self.subsample.weights
         return bool(np.all(np.bincount(first, weights * (self._doubts - _APART)) < 0))
