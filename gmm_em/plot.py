@@ -145,11 +145,7 @@ def plot_density(
 def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw a fitted estimator's ``lower_bounds_``. A fit that began at the top is drawn as flat."""
     check_is_fitted(model := _last_step(model, None)[0])
-    ax = _draw_history(model.lower_bounds_, ax or plt.subplots()[1])
-    if isinstance(model, VariationalGaussianMixture):
-        ax.set(ylabel="evidence lower bound")
-        _widen(ax, _LEAST_SPAN * model.mean_precision_.sum())
-    return ax
+    return _draw_history(model, model.lower_bounds_, ax or plt.subplots()[1])
 
 
 def plot_selection(sweep: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
@@ -192,7 +188,7 @@ def animate_fit(
     view, history = _view(model, X, columns), [step.log_likelihood for step in steps]
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
     _draw_mixture(view, n_std, left)
-    _draw_history(history, right)
+    _draw_history(model, history, right)
     limits = [{"xlim": ax.get_xlim(), "ylim": ax.get_ylim()} for ax in (left, right)]
 
     def draw(index: int) -> list[Any]:
@@ -207,7 +203,7 @@ def animate_fit(
             left,
         )
         left.set(title=f"iteration {index + 1}", **limits[0])
-        _draw_history(history[: index + 1], right).set(**limits[1])
+        _draw_history(model, history[: index + 1], right).set(**limits[1])
         return []
 
     return FuncAnimation(figure, draw, len(steps), interval=interval)
@@ -310,11 +306,14 @@ def _draw_histogram(view: _View, ax: Axes) -> Array:
     return x
 
 
-def _draw_history(history: Sequence[float], ax: Axes) -> Axes:
+def _draw_history(model: Any, history: Sequence[float], ax: Axes) -> Axes:
     ax.plot(range(1, len(history) + 1), history, marker=".")
     ax.set(xlabel="iteration", ylabel="log-likelihood per row")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
+    if isinstance(model, VariationalGaussianMixture):
+        ax.set(ylabel="evidence lower bound")
+        return _widen(ax, _LEAST_SPAN * model.mean_precision_.sum())
     return _widen(ax, _LEAST_SPAN)
 
 

@@ -22,7 +22,7 @@ def precisions(monkeypatch):
 
     def spy(densities, centres, cutoff, block):
         if "float32" in str(block.rows.dtype):
-            found.append(densities.is_single)
+            found.append(densities.in_float32)
         return statistics(densities, centres, cutoff, block)
 
     monkeypatch.setattr(passes, "block_statistics", spy)
@@ -75,10 +75,17 @@ def test_a_default_fit_ends_near_the_optimum_on_any_threads(kind, precisions):
     assert any(precisions)
     with threadpool_limits(1):
         np.testing.assert_array_equal(model.fit(X).means_, means)
-    precisions.clear()
     model.set_params(warm_start=True, tol=1e-10, accelerate=True).fit(X)
-    assert not any(precisions)
+    assert not precisions[-1]
     assert model.score(X.astype(float)) - score < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_run_from_a_saddle_does_not_stop_in_the_rounding(seed, precisions):
+    model = EMGaussianMixture(3, covariance_type="tied", init_params="random", random_state=seed)
+    narrow, wide = fits(model, blobs(30_000, 16)[0] * 1e-3)
+    assert any(precisions)
+    assert narrow.lower_bound_ == pytest.approx(wide.lower_bound_, abs=1e-4)
 
 
 HARD = {

@@ -261,7 +261,7 @@ def test_shortlisted_statistics_are_those_of_each_rows_own_shortlist(problem, le
     homes = np.random.default_rng(0).integers(k, size=n)
     shortlists = (np.arange(k)[:, None] - np.arange(min(length, k))) % k
     is_listed = (shortlists[homes][:, :, None] == np.arange(k)).any(axis=1)
-    found = on_shortlists(block, homes, shortlists, densities)
+    found = on_shortlists(block, homes, shortlists, densities, least=np.full(1, 1e3))
     deviances = passes.evaluate(densities, records.DEVIANCES, block)
     log_joint = np.where(is_listed, densities.offsets - deviances / 2, -np.inf)
     weighted = softmax(log_joint, axis=1) * block.row_weights[:, None]

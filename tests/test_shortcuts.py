@@ -199,3 +199,10 @@ def test_a_wide_covariance_rests_on_the_floor_where_columns_repeat():
     assert_close(model.covariances_[0] @ model.precisions_[0], np.eye(170), 1e-6)
     with pytest.raises(ValueError, match="ill-defined"):
         EMGaussianMixture(reg_covar=0).fit(X)
+
+
+@pytest.mark.parametrize("wild", [1e15, 9.97e36, 1e160])
+def test_one_wild_value_leaves_many_groups(wild):
+    X, labels = make_blobs(8000, 12, centers=64, random_state=0)
+    X[1234, 3] = wild
+    assert_recovers(EMGaussianMixture(65, random_state=0).fit_predict(X), labels, 0.99)

@@ -23,9 +23,7 @@ from gmm_em._data.blocks import Block
 from gmm_em._runtime.arrays import Array, as_float64, namespace, to_device, to_host
 
 _CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
-
-
-_PROBE = 256  # A product of this size is large enough for any such shortcut.
+_PROBE = 256  # A matrix this wide is enough to show whether a GPU rounds float32 factors (TF32).
 
 
 def transposed(array: Array) -> Array:
@@ -48,10 +46,10 @@ class _Model:
 
     def __init__(self, densities: Densities, like: Array) -> None:
         self.xp = namespace(like)
-        self.is_single = (
-            densities.is_single and like.dtype == self.xp.float32 and _multiplies_fully(like)
+        self.in_float32 = (
+            densities.in_float32 and like.dtype == self.xp.float32 and _multiplies_fully(like)
         )
-        self.dtype = np.float32 if self.is_single else np.float64
+        self.dtype = np.float32 if self.in_float32 else np.float64
         self.is_diagonal = not densities.is_dense
         origin = densities.origin
         shifts, precision_factors = densities.means - origin, densities.precision_factors
@@ -60,7 +58,7 @@ class _Model:
         white = shifts * precision_factors if self.is_diagonal else shifts @ precision_factors[0].T
         lengths = np.square(white).sum(axis=1)
         self.is_compact = (self.is_diagonal or densities.is_shared) and lengths.max() < (
-            MOST_MAGNIFIED_IN_FLOAT32 if self.is_single else MOST_MAGNIFIED
+            MOST_MAGNIFIED_IN_FLOAT32 if self.in_float32 else MOST_MAGNIFIED
         )
         slopes = -2 * (white * precision_factors if self.is_diagonal else white)
         self.offsets, self.means, self.precision_factors, self.origin, self.slopes, self.lengths = (
@@ -80,7 +78,7 @@ class _Model:
         n_components, d = self.means.shape
         height = max(1, _CHUNK_CELLS // (n_components * d if per_component else n_components + d))
         for chunk in block.chunks(height):
-            yield chunk if self.is_single else chunk._replace(rows=as_float64(chunk.rows))
+            yield chunk if self.in_float32 else chunk._replace(rows=as_float64(chunk.rows))
 
     def deviances(self, chunk: Block) -> Array:
         xp = self.xp
@@ -97,9 +95,8 @@ class _Model:
             distances += centred @ transposed(self.slopes) + self.lengths
         else:
             white = (chunk.rows - self.origin) @ transposed(self.precision_factors[0, ...])
-            distances = xp.sum(white * white, axis=1, keepdims=True) + white @ transposed(
-                self.slopes
-            )
+            distances = white @ transposed(self.slopes)
+            distances += xp.sum(white * white, axis=1, keepdims=True)
             distances += self.lengths
         if self.offsets.shape[0] > self.means.shape[0]:  # A bad cell must spoil the background too.
             distances = xp.concat([distances, 0 * distances[:, :1]], axis=1)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import MOST_MAGNIFIED_IN_FLOAT32, NEGLIGIBLE, Densities, stacked
+from gmm_em._backends.records import MOST_MAGNIFIED_IN_FLOAT32, NEGLIGIBLE, Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.sources import Source
 from gmm_em._runtime.arrays import Array
@@ -32,8 +32,11 @@ def float32_pays(source: Source, densities: Densities) -> bool:
 
 
 class InFloat32:
-    def __init__(self, source: Source) -> None:
-        self.source, self.totals, self.n_failures = source, source.totals, 0
+    def __init__(self, source: Source, must_settle: bool = True) -> None:
+        """A run that ``must_settle`` goes on in float64 once its gains near float32's rounding."""
+        self.source, self.totals = source, source.totals
+        self.least_gain = ROUNDING * source.totals.weight * must_settle
+        self.log_likelihood, self.n_failures = -np.inf, 0
 
     def expect(self, densities: Densities, least: Array, can_starve: bool) -> Statistics:
         """As `passes.expect`, which takes over where float32 is not enough."""
@@ -43,12 +46,15 @@ class InFloat32:
             statistics = self._summed(densities, scales).centred(densities.means, least, True)
             is_sound = statistics.is_accurate and np.isfinite(statistics.squares.sum())
             if is_sound and not (can_starve and passes.has_starved(statistics, self.source)):
+                if abs(statistics.log_likelihood - self.log_likelihood) < self.least_gain:
+                    self.n_failures = _MOST_FAILURES
+                self.log_likelihood = statistics.log_likelihood
                 return statistics
             self.n_failures += 1
         return passes.expect(self.source, densities, least, can_starve)
 
     def _summed(self, densities: Densities, scales: Array) -> Statistics:
-        rounded = Densities(*map(_rounded, densities[:3]))._replace(is_single=True)
+        rounded = Densities(*map(_rounded, densities[:3]))._replace(in_float32=True)
         centres = passes.choose_centres(rounded)
         if (
             len(centres) == 1
@@ -75,8 +81,7 @@ def _has_digits(densities: Densities, scales: Array) -> bool:
 
 def _magnifications(densities: Densities) -> Array:
     """(K, d): each mean's squared distance from the origin along each column."""
-    precisions = np.square(stacked(densities.precision_factors)).sum(axis=1)
-    return np.square(densities.means - densities.origin) * precisions
+    return np.square(densities.means - densities.origin) * densities.precision_diagonals
 
 
 def _is_in_range(values: Array) -> bool:

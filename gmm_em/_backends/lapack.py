@@ -30,7 +30,7 @@ def each(function: Callable[[int], Value], stack: Array) -> list[Value]:
 
 
 def cholesky(matrix: Array, out: Array, less: Array = 0.0) -> bool:
-    """Write L, where L L' = matrix - diag(less)to a lower triangle. Tell whether there is one."""
+    """Write the lower triangle L with L L' = matrix - diag(less). Tell whether it exists."""
     np.copyto(out, matrix, where=np.tri(len(out), dtype=bool))
     np.fill_diagonal(out, matrix.diagonal() - less)
     return _call("dpotrf", [b"U"], out) and bool(np.isfinite(out.diagonal()).all())

@@ -96,8 +96,8 @@ def block_statistics(
     found = _backend_for(block).statistics(block, densities, centres, cutoff)
     if math.isfinite(found.log_likelihood):
         return found
-    if densities.is_single:
-        return block_statistics(densities._replace(is_single=False), centres, cutoff, block)
+    if densities.in_float32:
+        return block_statistics(densities._replace(in_float32=False), centres, cutoff, block)
     counted = block.counted()
     if counted.rows.shape[0] == 0:
         no_levels = None if found.level_counts is None else np.zeros_like(found.level_counts)
@@ -125,6 +125,11 @@ def evaluator(
 def evaluate(densities: Densities, wanted: int, block: Block) -> Array:
     """The same for a single block."""
     return evaluator(densities, wanted, block.rows.shape[0])(block)
+
+
+def completed(densities: Densities, block: Block) -> Array:
+    """The rows with their gaps filled. That is done about each mean, so no origin is sought."""
+    return _evaluate(densities, densities.means, COMPLETED, block)
 
 
 def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -> Array:

@@ -56,7 +56,7 @@ class Densities(NamedTuple):
     precision_factors: Array
     background: Background | None = None
     level_logs: Array | None = None  # (K, levels): the log-probabilities of categorical columns
-    is_single: bool = False  # Whether float32 rows may be summed in their own precision.
+    in_float32: bool = False  # Whether float32 rows may be summed in their own precision.
 
     @property
     def all_offsets(self) -> Array:
@@ -79,6 +79,10 @@ class Densities(NamedTuple):
     @property
     def is_shared(self) -> bool:
         return len(self.precision_factors) < len(self.means)
+
+    @property
+    def precision_diagonals(self) -> Array:
+        return np.square(stacked(self.precision_factors)).sum(axis=1)
 
     @property
     def origin(self) -> Array:

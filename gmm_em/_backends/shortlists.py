@@ -1,9 +1,9 @@
 """Truncated EM (Luecke and Forster 2019): each row meets only the components that can matter to it.
 
 A row's home is its likeliest component so far, and its shortlist holds that component's nearest
-neighbours. A pass then costs the same however many components there are, and rows move from home
-to home as the fit goes on. The likelihood that it finds is a lower bound, so this is only for
-steps that exact ones will follow.
+neighbours. A pass then costs in proportion to the lists' length, which is as great as the overlap
+needs, and rows move from home to home as the fit goes on. The likelihood that it finds is a lower
+bound, so this is only for steps that exact ones will follow.
 """
 
 import math
@@ -14,8 +14,8 @@ import numpy as np
 
 from gmm_em._backends import passes
 from gmm_em._backends.compiled import dispatch
-from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, RANKING, Densities, FitError
-from gmm_em._backends.statistics import Statistics
+from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, RANKING, Densities
+from gmm_em._backends.statistics import NO_FLOOR, Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import Source
@@ -33,7 +33,10 @@ _ROWS_PER_COMPONENT, _FEWEST_CELLS = 8, 2**17  # In a block, which has sums for 
 
 
 def shortlists_pay(source: Source, densities: Densities, length: int = _SHORTEST) -> bool:
-    """They are for rows in host memory with numeric columns alone, no labels and no noise."""
+    """Whether shortlists of this length save enough.
+
+    They need rows in host memory, with no categorical columns, labels or noise.
+    """
     block, factors = source.host_block, densities.precision_factors
     if len(densities.means) <= _LEAST_SAVING * length or not block or densities.background:
         return False
@@ -48,16 +51,16 @@ def shortlists_pay(source: Source, densities: Densities, length: int = _SHORTEST
 
 
 def on_shortlists(
-    block: Block, homes: Array, shortlists: Array, densities: Densities
-) -> Statistics:
+    block: Block, homes: Array, shortlists: Array, densities: Densities, least: Array = NO_FLOOR
+) -> Statistics | None:
     """The statistics, when each row meets the components on ``shortlists[home]``.
 
-    Each row's home moves to the likeliest of them.
+    Each row's home moves to the likeliest of them. None means that a gap or a wild value needs
+    the care of `passes.expect`.
     """
     summed = _reduce(dispatch.shortlisted_statistics, block, homes, shortlists, densities)
-    if not math.isfinite(summed.log_likelihood):
-        raise FitError("Some rows have gaps, or are too far from their shortlists.")
-    return summed.centred(densities.means)
+    statistics = summed.centred(densities.means, least)
+    return statistics if math.isfinite(summed.log_likelihood) and statistics.is_accurate else None
 
 
 class Shortlisted:
@@ -73,7 +76,9 @@ class Shortlisted:
 
     def expect(self, densities: Densities, least: Array, can_starve: bool) -> Statistics:
         if self._renew(densities):
-            return on_shortlists(self.block, self.homes, self.shortlists, densities)
+            if found := on_shortlists(self.block, self.homes, self.shortlists, densities, least):
+                return found
+            self.shortlists = None
         return passes.expect(self.source, densities, least, can_starve)
 
     def ranking(self, densities: Densities) -> Array:

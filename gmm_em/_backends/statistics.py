@@ -82,20 +82,20 @@ class Statistics:
         return self if np.array_equal(centres, self.centres) else self._moved(centres, False)
 
     def centred(
-        self, if_empty: Array, least: Array = NO_FLOOR, is_single: bool = False
+        self, if_empty: Array, least: Array = NO_FLOOR, in_float32: bool = False
     ) -> "Statistics":
         """About the means, so that ``squares`` is the scatter.
 
         Digits lost far below the ``least`` variances, (d,) or (1,), do not count as lost.
         """
-        return self._moved(if_empty, True, least, is_single)
+        return self._moved(if_empty, True, least, in_float32)
 
     def _moved(
-        self, centres: Array, to_means: bool, least: Array = NO_FLOOR, is_single: bool = False
+        self, centres: Array, to_means: bool, least: Array = NO_FLOOR, in_float32: bool = False
     ) -> "Statistics":
         centres, sums, squares = centres.copy(), self.sums.copy(), self.squares.copy()
         is_accurate = compiled.matrices.move_centres(
-            self.sums, self.centres, stacked(self.squares), to_means, least, is_single, centres,
+            self.sums, self.centres, stacked(self.squares), to_means, least, in_float32, centres,
             sums, stacked(squares),
         )  # fmt: skip
         return Statistics(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gmm_em._data.blocks import Block
-from gmm_em._data.columns import UNKNOWN, Columns
+from gmm_em._data.columns import Columns
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import RereadSource
 from gmm_em._data.tables import Table, float_type, read_table
@@ -23,7 +23,7 @@ class BatchSource(RereadSource):
         "iterator over the same rows. To read them once, use partial_fit."
     )
 
-    def __init__(self, batches: Batches, expected: Columns = UNKNOWN) -> None:
+    def __init__(self, batches: Batches, expected: Columns) -> None:
         if isinstance(batches, Iterator):
             raise ValueError(f"batches is a one-shot iterator. {self.advice}")
         if hasattr(batches, "shape"):

@@ -190,7 +190,7 @@ def _map_partition(
     dtype: Any,
     columns: Columns,
     table: Any,
-    weights: Any = None,
+    _weights: Any = None,  # Scores take none.
     labels: Any = None,
 ) -> Any:
     out = np.empty((0, *line), dtype)

@@ -99,9 +99,8 @@ class Source(ABC):
         return math.inf if self.host_block is None else len(self.host_block.rows)
 
     def check_columns(self, d: int, expected: Columns, owner: str = "the mixture") -> None:
-        expected.check_names(
-            self.columns
-        )  # Any categorical columns were checked as they were read.
+        # Any categorical columns were checked as they were read.
+        expected.check_names(self.columns)
         if self.n_features != d:
             raise ValueError(
                 f"X has {self.n_features} features, but {owner} is expecting {d} features as input."

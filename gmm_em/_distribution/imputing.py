@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import COMPLETED, PROBABILITIES, Densities
+from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block, by_column
 from gmm_em._data.sources import Source
 from gmm_em._distribution import sampling
@@ -31,7 +31,7 @@ def impute_at_random(source: Source, parameters: Parameters, seed: list[int]) ->
 
 
 def _likeliest(densities: Densities, block: Block, limits: Array = None) -> Array:
-    rows = passes.evaluator(densities, COMPLETED, 0)(block)
+    rows = passes.completed(densities, block)
     rows = rows if limits is None else rows.clip(*limits, out=rows)
     if block.codes is None:
         return rows
@@ -56,7 +56,7 @@ def drawn(parameters: Parameters, roots: Array, seed: list[int], block: Block) -
     owners = sampling.choose(passes.evaluate(densities, PROBABILITIES, block), rng)
     noise = sampling.deviations(roots, parameters.geometry, owners, rows.shape[1], rng)
     shifted = Block(rows - noise, labels=owners)
-    rows = passes.evaluator(densities, COMPLETED, 0)(shifted) + noise
+    rows = passes.completed(densities, shifted) + noise
     if block.codes is None:
         return rows
     return np.hstack([rows, sampling.draw_levels(parameters.levels, block.n_levels, owners, rng)])

@@ -191,9 +191,8 @@ class Mixture:
 
     def _read_point(self, values: Any) -> Array:
         d = self.means.shape[1]
-        if np.ndim(values) == 0 or isinstance(
-            values, list | tuple
-        ):  # Keep times apart from numbers.
+        # As objects, times stay apart from numbers.
+        if np.ndim(values) == 0 or isinstance(values, list | tuple):
             cells = values if isinstance(values, list | tuple) else [values]
             values = np.fromiter(cells, object)
         if np.shape(values) not in ((d,), (1, d)):

@@ -76,6 +76,11 @@ class Parameters(NamedTuple):
         return max(1 - math.fsum(self.weights), 0.0)
 
     @property
+    def peaks(self) -> Array:
+        """Each component's log-density at its own mean."""
+        return self.densities.offsets - np.log(self.weights)
+
+    @property
     def precisions(self) -> Array:
         return self.geometry.precisions(self.densities.precision_factors)
 
@@ -126,9 +131,8 @@ def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array]
 
     if not all(lapack.each(factor, covariances)):
         return None
-    return np.log(weights) + np.log(factors.diagonal(0, 1, 2)).sum(
-        axis=1
-    ) - d * LOG_ROOT_2PI, factors
+    log_scales = np.log(factors.diagonal(0, 1, 2)).sum(axis=1)
+    return np.log(weights) + log_scales - d * LOG_ROOT_2PI, factors
 
 
 def _factoring_error(covariances: Array) -> FitError:

@@ -32,7 +32,7 @@ Memory = Sequence[tuple[Array, Array, float]]
 
 
 class Accelerator:
-    def __init__(self, model: Model, memory: Memory = ()) -> None:
+    def __init__(self, model: Model, memory: Memory) -> None:
         """The ``memory`` may be that of a run on a subsample, whose objective is alike."""
         self.model = model
         self.n_seen = _PLAIN_STEPS if memory else 0
@@ -40,6 +40,9 @@ class Accelerator:
         self.memory: deque[tuple[Array, Array, float]] = deque(memory, _MEMORY)
         self.stretch = 1.0
 
+    @np.errstate(
+        over="ignore", invalid="ignore"
+    )  # A wild value can spoil a leap, which is dropped.
     def leap(self, before: Parameters, after: Parameters) -> Parameters | None:
         """Learn from an EM step, and propose where to go instead of ``after``."""
         self.n_seen += 1

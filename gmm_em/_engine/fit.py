@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gmm_em._backends.float32 import InFloat32, float32_pays
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
+from gmm_em._engine.loop import Rows
 from gmm_em._engine.reporting import Reporter
 from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.run import Run
@@ -12,7 +13,8 @@ from gmm_em._engine.start import Beginning, Start
 from gmm_em._engine.stopping import MANY_COMPONENTS, Stopping
 from gmm_em._models.protocol import Model, Step
 
-_MOST_REVISIONS = 3  # Of a model's safeguards. Most runs need none; crowded ones never end.
+# Of the safeguards. Most runs need none. Among many components some always want another.
+_MOST_REVISIONS, _MOST_CROWDED_REVISIONS = 3, 1
 
 
 def fit(data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter) -> Result:
@@ -65,15 +67,16 @@ def climb(
     if stopping.max_iter == 0:
         yield Result(beginning.model, beginning.parameters)
         return
-    most_revisions = _MOST_REVISIONS if len(beginning.parameters.weights) < MANY_COMPONENTS else 1
+    is_crowded = len(beginning.parameters.weights) >= MANY_COMPONENTS
+    most_revisions = _MOST_CROWDED_REVISIONS if is_crowded else _MOST_REVISIONS
     for n_revisions in range(most_revisions + 1):
         model, n_earlier = beginning.model, len(beginning.history)
         rule = stopping.rule(data.source, beginning)
-        is_single = stopping.allows_float32 and float32_pays(
-            data.source, model.prepare(beginning.parameters)
-        )
+        rows: Rows = data.source
+        if float32_pays(data.source, model.prepare(beginning.parameters)):
+            rows = InFloat32(data.source, must_settle=stopping.tol != 0)
         run = Run(
-            InFloat32(data.source) if is_single else data.source,
+            rows,
             model,
             beginning.parameters,
             stopping.accelerate,

@@ -38,9 +38,9 @@ class Run:
         self.has_converged = step is not last and rule(self.history, step)
         # The first step from a start that breaks a constraint has every right to fall.
         if last and last.before.is_feasible and (fall := last.objective - step.objective) > 0:
-            if fall <= self._rounding + coordinates.rounding_error(step.before, step.objective):
+            if fall <= coordinates.rounding_error(step.before, step.objective):
                 self.has_converged |= is_top(rule, step)
-            elif self._must_climb:
+            elif self._must_climb and fall > self._rounding:
                 self.fall = max(self.fall, fall)
         return step
 

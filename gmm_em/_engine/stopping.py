@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from gmm_em._backends import float32, passes
+from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
@@ -45,11 +45,6 @@ class Stopping(NamedTuple):
     max_iter: int
     accelerate: bool
     margin: float | None = None  # For "auto", if less precision than usual will do.
-
-    @property
-    def allows_float32(self) -> bool:
-        """Not if the rule looks for a change that its rounding would hide. Zero looks for none."""
-        return self.stop_on == "likelihood" and not 0 < (self.tol or 0) < float32.ROUNDING
 
     def rule(self, source: Source, beginning: Beginning) -> Rule:
         model, start, n_rows = beginning.model, beginning.parameters, source.totals.n_rows

@@ -43,7 +43,7 @@ class FitStep(NamedTuple):
 
     n_iter: int
     mixture: Mixture  # after the M-step
-    log_likelihood: float  # per row and before the M-step, as lower_bound_
+    log_likelihood: float  # lower_bound_: with any prior, and a total for variational Bayes
 
 
 class BaseMixture(FittedMixture):
@@ -260,7 +260,7 @@ class BaseMixture(FittedMixture):
 
     def _check_same_model(self, plan: Plan, source: Source, caller: str) -> None:
         n_components, d = np.shape(self.means_)
-        fitted_type = getattr(self, "_fitted_as", [self.covariance_type])[0]
+        fitted_type = self._fitted_type()
         for is_same, difference in (
             (
                 plan.n_components == n_components,

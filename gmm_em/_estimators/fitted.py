@@ -89,10 +89,7 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
     def summary(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Summary:
         """A report on the model and its view of rows (n, d), with what a reader should doubt."""
         source, densities = self._open(X, sample_weight)
-        parameters, kind = (
-            self._parameters(),
-            getattr(self, "_fitted_as", [self.covariance_type])[0],
-        )
+        parameters, kind = self._parameters(), self._fitted_type()
         name = f"{type(self).__name__}: {len(parameters.weights)} components"
         name += f", {kind} covariances" if source.n_features else ""
         has_converged = getattr(self, "converged_", True)
@@ -202,12 +199,17 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
 
     def _densities(self, n_rows: float = math.inf) -> Densities:
         parts = self._read("precisions_cholesky_")[1:]
-        densities = densities_from_cholesky(self._log_weights() - self._doubts(), *parts, n_rows)
+        densities = densities_from_cholesky(
+            self._log_weights() - self._uncertainty_penalties(), *parts, n_rows
+        )
         if (levels := self._levels()) is not None:
             densities = densities._replace(level_logs=np.log(levels))
         if hasattr(self, "noise_weight_"):
             return Noise(*self._noise).added_to(densities, self.noise_weight_)
         return densities
+
+    def _fitted_type(self) -> str:
+        return getattr(self, "_fitted_as", [self.covariance_type])[0]
 
     def _levels(self) -> Array:
         """The probabilities of all the categorical columns side by side, or None."""
@@ -223,7 +225,7 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(as_floats(self.weights_, "weights_"))
 
-    def _doubts(self) -> Array:
+    def _uncertainty_penalties(self) -> Array:
         """What is taken off each component's log-density because its parameters are uncertain."""
         return 0.0
 
@@ -279,7 +281,9 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         source, densities = self._open(X)
         log_weights = self._log_weights() if with_weights else np.zeros(len(densities.means))
         parts = self._read("precisions_cholesky_")[1:]
-        offsets = densities_from_cholesky(log_weights - self._doubts(), *parts, 0).offsets
+        offsets = densities_from_cholesky(
+            log_weights - self._uncertainty_penalties(), *parts, 0
+        ).offsets
         deviances = scoring.evaluate(source, densities._replace(background=None), DEVIANCES)
         return in_library_of(
             X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2

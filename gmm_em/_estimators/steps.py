@@ -81,10 +81,8 @@ def lower_bound(X: ArrayLike, mixture: Mixture, responsibilities: ArrayLike) -> 
 
 def _checked(responsibilities: ArrayLike, n: int, n_components: int | None = None) -> Array:
     responsibilities = checked_array(responsibilities, "responsibilities")
-    if responsibilities.ndim != 2 or responsibilities.shape != (
-        n,
-        n_components or responsibilities.shape[1],
-    ):
+    shape = responsibilities.shape
+    if len(shape) != 2 or shape != (n, n_components or shape[1]):
         raise ValueError(
             f"responsibilities should have the shape ({n}, {n_components or 'K'}), "
             f"but got {responsibilities.shape}."

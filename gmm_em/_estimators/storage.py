@@ -119,7 +119,7 @@ def _check_entries(archive: Any, what: str) -> None:
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
-    """JSON for a value. Anything but a plain scalar is a [kind, content] pair."""
+    """JSON for a value. Anything but a plain scalar is a list that begins with its kind."""
     if isinstance(value, np.generic):
         return ["scalar", [value.dtype.str, value.item()]]
     if value is None or isinstance(value, bool | int | float | str):
@@ -138,10 +138,9 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return ["RandomState", _encode(value.get_state(legacy=False), name, arrays)]
     if isinstance(value, np.random.Generator):
         return ["Generator", _encode(value.bit_generator.state, name, arrays)]
-    if (
-        cells := np.asarray(value) if name.startswith(("feature_names_in_", "categori")) else None
-    ) is not None and cells.dtype.kind in "OU":
-        return ["objects", cells.tolist()]
+    is_names = name.startswith(("feature_names_in_", "categori"))
+    if is_names and np.asarray(value).dtype.kind in "OU":
+        return ["objects", np.asarray(value).tolist()]
     arrays[name] = read_numbers(value, name)
     return ["array", name]
 

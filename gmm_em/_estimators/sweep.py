@@ -25,11 +25,11 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._starts.choice import Searched
 from gmm_em._starts.search.effort import Effort
 
-_FIRST_MODEL = Effort(n_starts=4, n_moves=0, is_rough=True)
-_LATER_MODEL = Effort(n_starts=0, n_moves=0, is_rough=True)
-_FINALIST = Effort(n_starts=4, n_moves=3, is_rough=True)
-_FAVOURITE = Effort(n_starts=12, n_moves=20, is_rough=True)  # Where rows are few, and optima many.
-_TO_THE_END = Effort(n_starts=0, n_moves=0)
+_FIRST_MODEL = Effort(n_starts=4, patience=0, is_rough=True)
+_LATER_MODEL = Effort(n_starts=0, patience=0, is_rough=True)
+_FINALIST = Effort(n_starts=4, patience=3, is_rough=True)
+_FAVOURITE = Effort(n_starts=12, patience=20, is_rough=True)  # Where rows are few, and optima many.
+_TO_THE_END = Effort(n_starts=0, patience=0)
 _DECISIVE = 10  # A difference in BIC that is commonly read as very strong evidence.
 _N_FINALISTS, _N_FAVOURITES, _N_PEERS = 6, 2, 3
 _FEW_ROWS = 4096

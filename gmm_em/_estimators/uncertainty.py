@@ -30,7 +30,7 @@ from gmm_em._runtime.arrays import default_errstate
 from gmm_em._starts.search.effort import Effort
 
 # The test needs hundreds of fits. It is exact for any search, if the data get the same one.
-_TESTED = Effort(n_starts=2, n_moves=0, is_rough=True)
+_TESTED = Effort(n_starts=2, patience=0, is_rough=True)
 _NEAR = 0.05  # In total log-likelihood.
 
 

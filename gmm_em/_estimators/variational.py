@@ -143,8 +143,8 @@ class VariationalGaussianMixture(BaseMixture):
     def _log_weights(self) -> Array:
         return self._posterior().log_weights()
 
-    def _doubts(self) -> Array:
-        return self._posterior().doubts(np.shape(self.means_)[1])
+    def _uncertainty_penalties(self) -> Array:
+        return self._posterior().uncertainty_penalties(np.shape(self.means_)[1])
 
     def _posterior(self) -> Posterior:
         precision = as_floats(self.mean_precision_, "mean_precision_")

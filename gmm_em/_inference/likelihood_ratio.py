@@ -89,8 +89,7 @@ def _resample(
         codes = sampling.draw_levels(parameters.levels, n_levels, owners, rng)
         codes[own_codes < 0] = -1
     try:
-        return compare(TrainingData(ArraySource(Block(rows, codes=codes, n_levels=n_levels))), rng)[
-            0
-        ]
+        source = ArraySource(Block(rows, codes=codes, n_levels=n_levels))
+        return compare(TrainingData(source), rng)[0]
     except FitError:
         return math.nan

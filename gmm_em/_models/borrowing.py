@@ -38,6 +38,7 @@ def borrow(
     d: int,
 ) -> PseudoRows | None:
     """``statistics`` show the components' shapes, and may be those of a subsample."""
+    # One column to spare, since the pooled covariance loses a row to each mean.
     if min(counts.tolist()) >= _ENOUGH * (d + 3) * row_weight:
         return None
     own, for_pooled = borrowed_counts(covariance_model, counts / row_weight, d)

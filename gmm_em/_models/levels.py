@@ -30,9 +30,8 @@ class LevelModel(NamedTuple):
     def softened(self, counts: Array) -> Array:
         """Counts from a hard division of the rows, each drawn towards those of all the rows."""
         overall = self.maximize(counts.sum(axis=0, keepdims=True))
-        return counts + _SOFTENING * overall * counts.sum(axis=1, keepdims=True) / len(
-            self.n_levels
-        )
+        rows = counts.sum(axis=1, keepdims=True) / len(self.n_levels)
+        return counts + _SOFTENING * overall * rows
 
     def log_prior(self, log_probabilities: Array) -> float:
         """Less its value at even probabilities."""

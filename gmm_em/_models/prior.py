@@ -113,7 +113,7 @@ class PseudoRows:
     def log_density(self, parameters: Parameters) -> float:
         """The log prior, less its value at its own mode."""
         weights, precisions = parameters.weights, parameters.precisions
-        peaks, d = parameters.densities.offsets - np.log(weights), parameters.means.shape[1]
+        peaks, d = parameters.peaks, parameters.means.shape[1]
         total = self.counts_for(len(weights)) @ (peaks - self._peaks + d / 2)
         total -= (
             np.einsum(

@@ -24,11 +24,7 @@ from gmm_em._runtime.arrays import Array
 _ROWS_PER_COMPONENT = 16  # In the subsample that shows which values each one holds.
 _FAR_OFF = 3  # Times too high or too low. Such a floor, or borrowed covariance, is set again.
 _SAME_PULL = 0.05  # Fractions of a covariance that are borrowed, and differ by less, are alike.
-
-
 _FEW = 0.02  # Of the components. Among many, some always gain or lose a few rows.
-
-
 _COLLAPSE = 0.5  # So great a change in the borrowed fraction matters even in one of them.
 
 
@@ -50,10 +46,8 @@ class Safeguards(NamedTuple):
     ) -> Self:
         """Cautious floors let no fit gain anything by a tie, so that fits can be compared."""
         (n_components, d), totals = parameters.means.shape, data.totals
-        subsample, floor = (
-            data.subsample(max(SMALL_SUBSAMPLE, _ROWS_PER_COMPONENT * n_components)),
-            Floor(least),
-        )
+        subsample = data.subsample(max(SMALL_SUBSAMPLE, _ROWS_PER_COMPONENT * n_components))
+        floor = Floor(least)
         if (n_components > 1 or is_cautious) and subsample.ties_matter(n_components):
             owners = scoring.evaluate(subsample.source, densities, BEST)
             variances = tie_variances(subsample, owners, n_components)
@@ -75,9 +69,8 @@ class Safeguards(NamedTuple):
         """Whether parameters that were fitted under the old safeguards would move under these."""
         variances, geometry = parameters.variances, parameters.geometry
         was, now = (guards.floor.least_variances(geometry) for guards in (old, self))
-        if ((variances < 2 * was) & (now < was / _FAR_OFF)).any() or (
-            variances < now / _FAR_OFF
-        ).any():
+        was_too_high = (variances < 2 * was) & (now < was / _FAR_OFF)
+        if was_too_high.any() or (variances < now / _FAR_OFF).any():
             return True
         (was_pull, was), (pull, now) = (guards._pulls(parameters, weight) for guards in (old, self))
         is_off = np.maximum(was, now) > _FAR_OFF * np.minimum(was, now) + _SAME_PULL * variances

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from gmm_em._backends.records import LOG_ROOT_2PI, Densities, stacked
+from gmm_em._backends.records import LOG_ROOT_2PI, Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
@@ -66,7 +66,7 @@ class Posterior(NamedTuple):
         logs[0, 1:] += logs[1, :-1].cumsum()
         return logs[0]
 
-    def doubts(self, d: int) -> Array:
+    def uncertainty_penalties(self, d: int) -> Array:
         """What each component's expected log-density lacks of that at its expected precision."""
         halves = np.asarray(self.degrees_of_freedom, np.float64) / 2
         digammas = digamma(halves[..., None] - np.arange(d) / 2).sum(axis=-1)
@@ -102,12 +102,12 @@ class VariationalModel(GaussianModel):
 
     def prepare(self, parameters: Parameters) -> Densities:
         posterior, densities = self.posterior(parameters), parameters.densities
-        peaks = densities.offsets - np.log(parameters.weights)
-        doubts = posterior.doubts(parameters.means.shape[1])
+        penalties = posterior.uncertainty_penalties(parameters.means.shape[1])
         if self.regulariser.keeps_climb:  # Each cell is taken to be blurred by its column's floor.
-            precisions = np.square(stacked(densities.precision_factors)).sum(axis=1)
-            doubts += (precisions * self.regulariser.variances).sum(axis=1) / 2
-        return densities._replace(offsets=peaks + posterior.log_weights() - doubts)
+            penalties += (densities.precision_diagonals * self.regulariser.variances).sum(
+                axis=1
+            ) / 2
+        return densities._replace(offsets=parameters.peaks + posterior.log_weights() - penalties)
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
         prior, geometry = self.hyperparameters, self.geometry
@@ -133,8 +133,7 @@ class VariationalModel(GaussianModel):
         """The evidence lower bound after the M-step, less scikit-learn's constant."""
         if len(after.weights) < self.hyperparameters.n_components:
             after = self.completed(after)
-        peaks = after.densities.offsets - np.log(after.weights)
-        normaliser = self.posterior(after).log_normaliser(peaks, after.means.shape[1])
+        normaliser = self.posterior(after).log_normaliser(after.peaks, after.means.shape[1])
         return self._entropy(before, statistics) + normaliser / self.evidence
 
     def _entropy(self, parameters: Parameters, statistics: Statistics) -> float:

@@ -18,19 +18,16 @@ from gmm_em._starts.partly_given import around_given_means, matched_to_given
 from gmm_em._starts.request import StartRequest
 from gmm_em._starts.search.crowded import search_for
 from gmm_em._starts.search.drift import undo_drift
-from gmm_em._starts.search.effort import USUAL_EFFORT, Effort
+from gmm_em._starts.search.effort import Effort
 from gmm_em._starts.search.pruning import pruned
 from gmm_em._starts.search.spares import has_spare
 
-_BEFORE_PRUNING = Effort(n_starts=4, n_moves=1, is_rough=True)
+_BEFORE_PRUNING = Effort(n_starts=4, patience=1, is_rough=True)
 _ORDER_DIGITS = 3  # Means that agree to so many digits of the floor's width tie.
 
 
 def choose_start(
-    request: StartRequest,
-    name: str | None,
-    resumed: Beginning | None = None,
-    effort: Effort = USUAL_EFFORT,
+    request: StartRequest, name: str | None, resumed: Beginning | None, effort: Effort
 ) -> Start:
     """``name`` is None for "auto"."""
     given = request.given

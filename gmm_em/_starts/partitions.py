@@ -62,14 +62,11 @@ def partition_statistics(block: Block, n_components: int, geometry: Geometry) ->
     anchors[block.labels] = np.arange(len(block.rows))
     means = np.ascontiguousarray(block.rows[anchors], np.float64)
     blind = np.zeros(geometry.stack_shape(*means.shape))  # Every distance is zero: labels decide.
-    densities, unlabelled = (
-        Densities(np.zeros(n_components), means, blind),
-        ArraySource(block._replace(labels=None)),
-    )
-    if shortlists_pay(unlabelled, densities):
-        return on_shortlists(
-            block, np.array(block.labels), np.arange(n_components)[:, None], densities
-        )
+    densities = Densities(np.zeros(n_components), means, blind)
+    if shortlists_pay(ArraySource(block._replace(labels=None)), densities):
+        alone = np.arange(n_components)[:, None]
+        if statistics := on_shortlists(block, np.array(block.labels), alone, densities):
+            return statistics
     return passes.expect(ArraySource(block), densities)
 
 

@@ -25,7 +25,7 @@ from gmm_em._starts.search.effort import Effort
 AnyMixture = BaseMixture | EMGaussianMixtureIC
 
 # A mixture that is only to predict needs neither the best optimum nor the last digits of it.
-QUICK = Effort(n_starts=1, n_moves=0, is_rough=True)
+QUICK = Effort(n_starts=1, patience=0, is_rough=True)
 
 
 class MixtureTask(BaseEstimator):

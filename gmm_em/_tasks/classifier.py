@@ -104,9 +104,8 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
         """Each class's probability, (n, classes), for rows (n, d)."""
         source, priors, n_classes = self._open(X), self._priors(), len(self.classes_)
         fits = zip(self.estimators_, self.component_classes_, strict=True)
-        return sum(class_probabilities(*fit, source, n_classes, priors) for fit in fits) / len(
-            self.estimators_
-        )
+        total = sum(class_probabilities(*fit, source, n_classes, priors) for fit in fits)
+        return total / len(self.estimators_)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`."""
@@ -115,9 +114,8 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
     def _encoded(self, y: Any, source: DerivedSource) -> Array:
         """Set ``classes_``, and return each row's position there, or -1."""
         is_listed = isinstance(y, list | tuple) and self.unlabelled is not None
-        y = column_or_1d(
-            np.array(y, object) if is_listed else y, warn=True
-        )  # Text may mix with numbers.
+        # As objects, text may mix with numbers.
+        y = column_or_1d(np.array(y, object) if is_listed else y, warn=True)
         check_consistent_length(source.block.rows, y)
         codes, values = factorise(y)
         marks_nulls = factorise(np.array([self.unlabelled], object))[0][0] < 0

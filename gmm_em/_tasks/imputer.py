@@ -13,7 +13,7 @@ from gmm_em._distribution.imputing import impute
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._runtime.arrays import default_errstate
-from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in
+from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in, most_components
 
 # By default there is a component for so many rows per column, up to a number that keeps it quick.
 _ROWS_PER_COLUMN, _MOST_COMPONENTS = 12, 8
@@ -60,8 +60,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureTask):
             else:
                 rows = source.block.counted().rows
                 self._limits = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)], np.float64)
-                supported = int(source.totals.n_counted / (_ROWS_PER_COLUMN * source.block.width))
-                n_components = max(min(supported, _MOST_COMPONENTS, source.totals.n_rows), 1)
+                supported = int(most_components(source, _ROWS_PER_COLUMN))
+                n_components = max(min(supported, _MOST_COMPONENTS), 1)
                 self.estimator_ = fitted_quickly(
                     source, n_components, "full", seed_from(self.random_state)
                 )

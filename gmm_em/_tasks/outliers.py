@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import BEST, COMPLETED, SCORES, Densities
+from gmm_em._backends.records import BEST, SCORES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.columns import Columns
 from gmm_em._data.in_memory import DerivedSource
@@ -147,7 +147,7 @@ def _block_scores(all_densities: list[Densities], block: Block) -> Array:
         if n_gaps.any():
             gaussians = densities._replace(background=None)
             owners = passes.evaluate(gaussians, BEST, block).astype(np.int64)
-            rows = passes.evaluator(gaussians, COMPLETED, 0)(block._replace(labels=owners))
+            rows = passes.completed(gaussians, block._replace(labels=owners))
         total += passes.evaluate(densities, SCORES, block._replace(rows=rows))
     return total / len(all_densities) - n_gaps / 2
 

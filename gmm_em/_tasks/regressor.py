@@ -37,7 +37,7 @@ from gmm_em._tasks.folds import folds
 _COUNTS, _PATIENCE = (2, 3, 4, 6, 8, 12, 16, 24), 3
 _ROWS_PER_COLUMN = 3  # That each of several components needs.
 _N_FOLDS = 4
-_EFFORT = Effort(n_starts=4, n_moves=1, is_rough=True)  # One k-means start can miss a branch.
+_EFFORT = Effort(n_starts=4, patience=1, is_rough=True)  # One k-means start can miss a branch.
 
 
 class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
@@ -132,9 +132,8 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
         splits, tried = folds(joint, _N_FOLDS) if counts else [], {}
         for count in 1, *counts:
             tried[count] = sum(self._held_out_fit(count, seed, *split) for split in splits)
-            if list(tried).index(best := max(tried, key=tried.__getitem__)) + _PATIENCE < len(
-                tried
-            ):
+            best = max(tried, key=tried.__getitem__)
+            if list(tried).index(best) + _PATIENCE < len(tried):
                 break
         return fitted_quickly(joint, best, "full", seed, _EFFORT)
 

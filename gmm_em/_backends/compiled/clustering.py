@@ -23,6 +23,7 @@ from gmm_em._backends.compiled.vectors import (
 from gmm_em._runtime.arrays import Array
 
 _WEIGHT, _NEAREST, _OWNER = range(3)
+_SETTLED = 0.9999  # A round that leaves this much of the sum of squares is the last.
 _WORK_PER_CALL = 10**8  # In cells visited; about a tenth of a second.
 
 
@@ -79,7 +80,7 @@ def k_means(
     the round, the next centre and the last round's sum of squares.
     """
     n, d = points.shape
-    n_centres, n_panels = len(centres), (n + LANES - 1) // LANES
+    n_centres, n_panels = len(centres), tiles.count_panels(n)
     panels, table = zeros((n_panels, d, LANES), 0.0), zeros((4, n_panels * LANES), 0.0)
     tried, ones = zeros((4, d), 0.0), zeros((4, 1), 0.0)
     sums = zeros((n_centres, d + 1), 0.0)
@@ -119,7 +120,7 @@ def k_means(
                 for j in range(d):
                     put(centres, (k, j), at(tried, (best, j)))
             k += 1 if is_seeding else n_lines
-        if inertia > 0.9999 * previous:
+        if inertia > _SETTLED * previous:
             break
         previous = inertia
 

@@ -20,7 +20,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from gmm_em._backends.compiled.pipeline import Pipeline
 
 Function = Callable[..., Any]
-Arrays = tuple[Any, ...]  # A block's rows, weights, labels and classes; or those of `Densities`.
+# A block is (rows, weights, labels, classes), and a model is (offsets, means, precision factors,
+# the background's log widths).
+Arrays = tuple[Any, ...]
 # The cutoff, what is wanted, out, squares and the columns to screen by.
 Request = tuple[float, int, Any, Any, int]
 

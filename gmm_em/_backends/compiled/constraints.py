@@ -14,6 +14,8 @@ from gmm_em._backends.compiled.compiling import kernel, reads, stage, writes
 from gmm_em._backends.compiled.vectors import at, put, zeros
 from gmm_em._runtime.arrays import Array
 
+_MOST_ROUNDS, _NO_GAIN = 1000, 1e-14  # Shapes and volumes alternate until only rounding is left.
+
 
 @stage
 def fit_shapes(weights: Array, spreads: Array, volumes: Array, equal: bool, shapes: Array) -> None:
@@ -113,13 +115,13 @@ def constrain(
         volumes[k] = 1.0
     objective = math.inf
     for turns in range(2):  # Settle on the given axes first, or turning them could lose ground.
-        for done in range(turns * n_turns + 1000):
+        for done in range(turns * n_turns + _MOST_ROUNDS):
             if done < turns * n_turns:
                 fit_orientation(weights, volumes, shapes, rotated, axes, spreads)
             previous = objective
             fit_shapes(weights, spreads, volumes, equal_shape, shapes)
             objective = fit_volumes(weights, spreads, shapes, equal_volume, volumes)
-            if not previous - objective > 1e-14:
+            if not previous - objective > _NO_GAIN:
                 break
     for k in range(n_components):
         for j in range(d):

@@ -77,7 +77,7 @@ def shortlisted_ranking(
     shortlists: Array,
     densities: Densities,
 ) -> float:
-    """Likewise, write their RANKING to ``out``."""
+    """Write the RANKING of the rows at these positions to ``out``, and update their homes."""
     lines, old_homes = np.empty((len(positions), out.shape[1])), homes.copy()
     request = NEGLIGIBLE, RANKING, lines, _NO_SQUARES, 0
     log_likelihood = _run_shortlisted(block, positions, homes, shortlists, densities, request)
@@ -96,10 +96,8 @@ def _run_shortlisted(
 ) -> float:
     rows, weights = block.rows, _NO_WEIGHTS if block.weights is None else block.weights[positions]
     if rows.dtype != np.float64 or not (rows.flags.c_contiguous and rows.flags.aligned):
-        rows, positions = (
-            np.ascontiguousarray(rows[positions], np.float64),
-            np.arange(len(positions)),
-        )
+        rows = np.ascontiguousarray(rows[positions], np.float64)
+        positions = np.arange(len(rows))
     short = [np.empty_like(whole[: shortlists.shape[1]], order="C") for whole in densities[:3]]
     copies = tuple(
         (np.ascontiguousarray(whole).reshape(len(whole), -1), part.reshape(len(part), -1))
@@ -118,9 +116,8 @@ def _run_shortlisted(
 
 def _zero_sums(densities: Densities) -> tuple[Array, Array]:
     d = densities.means.shape[1]
-    return np.zeros((densities.n_outcomes, d + 1)), np.zeros(
-        (*densities.precision_factors.shape[:-1], d)
-    )
+    sums = np.zeros((densities.n_outcomes, d + 1))
+    return sums, np.zeros((*densities.precision_factors.shape[:-1], d))
 
 
 def _levels(block: Block, densities: Densities, with_counts: bool) -> tuple[Array, ...]:
@@ -160,7 +157,7 @@ def _run(
     labels = _NO_LABELS if labels is None else labels
     fused, screening, dtype = compiled.fused, compiled.screening, np.dtype(np.float64)
     means, factors = densities[1:3]
-    if is_single := densities.is_single and rows.dtype == np.float32:
+    if in_float32 := densities.in_float32 and rows.dtype == np.float32:
         fused, screening, dtype = *map(compiled.in_float32, ("fused", "screening")), rows.dtype
         means, factors, centres = (array.astype(dtype) for array in (means, factors, centres))
     if rows.dtype != dtype or not rows.flags.aligned:
@@ -187,7 +184,7 @@ def _run(
     log_likelihood = way[variant](*arguments)
 
     # A gap spoils the sum, so complete rows need never be searched for one.
-    if is_single or math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
+    if in_float32 or math.isfinite(log_likelihood) or not (is_gap := np.isnan(rows)).any():
         return log_likelihood
     levels[3][:] = 0
     log_likelihood = fused.WITH_GAPS[variant](*arguments)

@@ -38,7 +38,7 @@ def fused_pass(
     for first in range(0, n, height):
         count = height if first + height < n else n - first
         way.measure(rows, first, count, model, room, own)
-        if len(model[0]) > len(model[1]):
+        if len(model[0]) > len(model[1]):  # One more offset than means: a background.
             posterior.add_background(count, room.per_row, room.table)
         levels.measure(categorical, first, count, by_row, room.table)
         gain, density = posterior.infer(

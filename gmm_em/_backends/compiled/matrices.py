@@ -140,10 +140,8 @@ def find_below_floor(
             put(less, (j,), least if least > relative * variance else relative * variance)
             is_alone = variance <= least
             for i in range(d if is_alone and variance > 0.0 else 0):
-                shared = at(covariances, (k, j, i))
-                is_alone &= i == j or shared * shared <= _UNCORRELATED * least * at(
-                    covariances, (k, i, i)
-                )
+                shared, other = at(covariances, (k, j, i)), at(covariances, (k, i, i))
+                is_alone &= i == j or shared * shared <= _UNCORRELATED * least * other
             if is_alone:
                 put(covariances, (k, j, j), least)
                 put(less, (j,), 0.0)
@@ -230,7 +228,7 @@ def move_centres(
     squares: Array,
     to_means: bool,
     least: Array,
-    is_single: bool,
+    in_float32: bool,
     new_centres: Array,
     new_sums: Array,
     new_squares: Array,
@@ -263,8 +261,8 @@ def move_centres(
                 change = shift_i * at(middle, (j,)) + middle_i * at(shift, (j,))
                 put(new_squares, (s, line, j), at(new_squares, (s, line, j)) - change)
     mirror(new_squares)
-    in_all_directions = n_lines > 1 and (is_single or len(centres) < n_slots)
-    spare = _SINGLE_TO_SPARE if is_single else _DIGITS_TO_SPARE
+    in_all_directions = n_lines > 1 and (in_float32 or len(centres) < n_slots)
+    spare = _SINGLE_TO_SPARE if in_float32 else _DIGITS_TO_SPARE
     return kept_digits(sums, squares, new_squares, least, spare, in_all_directions)
 
 

@@ -39,10 +39,8 @@ WEIGHT, PEAK, SCALE, LIMIT, BACKGROUND, N_PER_ROW = range(N_NUMBERS, N_NUMBERS +
 @allocating_stage
 def prepare(n_components: int, height: int) -> tuple[Array, Array, Array]:
     """``table[k, row]``, ``per_row[line, row]``, and each component's count."""
-    table, per_row = (
-        zeros((n_components, height + LANES), 0.0),
-        zeros((N_PER_ROW, height + LANES), 0.0),
-    )
+    table = zeros((n_components, height + LANES), 0.0)
+    per_row = zeros((N_PER_ROW, height + LANES), 0.0)
     return table, per_row, zero_sums((n_components,))
 
 
@@ -67,7 +65,7 @@ def infer(
 ) -> tuple[float, float]:
     """Write what is wanted of a tile. Return its log-likelihood, and the table's non-zero share."""
     cutoff, wanted, out = request[0], request[1], request[2]
-    n_panels = (count + LANES - 1) // LANES
+    n_panels = tiles.count_panels(count)
     apply_knowledge(block, first, count, table, per_row)
     if wanted == DISTANCES or wanted == DEVIANCES:
         tiles.read_table(table, first, count, out)
@@ -94,7 +92,7 @@ def apply_knowledge(block: Arrays, first: int, count: int, table: Array, per_row
         store(per_row, (WEIGHT, row), load(weights, (first + row,)) if len(weights) else splat(1.0))
     for row in range(whole, count):
         put(per_row, (WEIGHT, row), at(weights, (first + row,)) if len(weights) else 1.0)
-    for row in range(count, (count + LANES - 1) // LANES * LANES):  # These only fill a panel.
+    for row in range(count, tiles.count_panels(count) * LANES):  # These only fill a panel.
         put(per_row, (WEIGHT, row), 0.0)
         for k in range(len(table)):
             put(table, (k, row), 0.0)

@@ -158,7 +158,7 @@ def complete(
                 continue
             put(lists, (k, 0), 0)
             if factors.ndim == 3:
-                d, n_selected = means.shape[1], (count + LANES - 1) // LANES
+                d, n_selected = means.shape[1], tiles.count_panels(count)
                 for i in range(count):
                     row = at(lists, (k, i + 1))
                     for j in range(d):

@@ -18,11 +18,11 @@ from gmm_em._starts.search.trials import Trial
 
 _STARTS = 2  # Each is itself a sample of many small choices.
 _LONG_SEEDING = 5e7  # Cells times components, for which k-means++ takes a twentieth of a second.
-_PROBING_STEPS = 2
+_PROBING_STEPS = 2  # Enough to show which kind of start suits the rows.
 _MOST_STEPS = 60  # With shortlists, whose renewal keeps a long run from ever levelling.
 # Among many groups, the smallest have too few rows to show. So a few more moves are tried on a
 # subsample this many times larger.
-_FINER, _FINER_MOVES = 4, 1
+_FINER, _FINER_PATIENCE = 4, 1
 _FOR_GROUPS = 0.3  # Of the usual margin. Groups, unlike tiles, have an optimum worth nearing.
 
 
@@ -37,7 +37,7 @@ def search_for(
 class CrowdedSearch(Search):
     def _ranking(self, effort: Effort) -> list[Trial]:
         if effort.n_searches == 1 and not effort.other_fits and (tiling := self._tiling()):
-            return self.race.improve([tiling], effort.n_moves)
+            return self.race.improve([tiling], effort.patience)
         return super()._ranking(effort._replace(n_starts=min(effort.n_starts, _STARTS)))
 
     def _tiling(self) -> Trial | None:
@@ -60,7 +60,7 @@ class CrowdedSearch(Search):
         if not self.subsample.is_everything and winner_of(ranking).shows_groups:
             self.race = self._race_on(_FINER * self.size)
             leader = self.race.trial(winner_of(ranking).parameters).advance(FIRST_STEPS)
-            ranking = self.race.improve([leader], _FINER_MOVES)
+            ranking = self.race.improve([leader], _FINER_PATIENCE)
         winner = winner_of(ranking)
         if not self.data.grouped and shortlists_pay(
             self.data.source, self.model.prepare(winner.parameters)
@@ -88,7 +88,7 @@ class CrowdedSearch(Search):
         )
         try:
             return run.finish(NearOptimum(margin), _MOST_STEPS).after
-        except FitError:  # The exact steps will cope with a gap, or say what else is wrong.
+        except FitError:  # The exact steps may cope, or will say what is wrong.
             return start
 
     def _revived(self, parameters: Parameters, n_rows: float) -> Parameters:

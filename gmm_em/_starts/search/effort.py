@@ -8,7 +8,7 @@ from gmm_em._distribution.parameters import Parameters
 
 class Effort(NamedTuple):
     n_starts: int = 8
-    n_moves: int = 3  # That may fail in a row.
+    patience: int = 3  # Moves that may fail in a row.
     n_searches: int = 1
     is_rough: bool = False  # Stop well short of the optimum, as for a first comparison.
     other_fits: Sequence[Parameters] = ()  # To race as well.

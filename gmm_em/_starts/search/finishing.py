@@ -16,7 +16,7 @@ from gmm_em._engine.stopping import (
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._starts.search.trials import Trial
 
-_MOST_STEPS = 1000
+_MOST_STEPS = 1000  # As the final run's default.
 MOST_OF_ROWS = 1 / 6  # A larger subsample than this would cost as the final run does.
 _MOST_ROWS, _MOST_CELLS = 2**17, 2**19  # These bound its memory.
 # A subsample's optimum is off by chance, so it is not worth finding closer than this part of that.

@@ -61,7 +61,7 @@ class _Cut(NamedTuple):
 
 
 def _cuts(trial: Trial, view: Array, rng: np.random.Generator) -> list[_Cut]:
-    n_components, owners = len(trial.parameters.weights), trial.ranking.first
+    n_components, owners = len(trial.parameters.weights), trial.likeliest.first
     members = np.split(
         owners.argsort(kind="stable"), np.bincount(owners, minlength=n_components).cumsum()
     )
@@ -79,9 +79,8 @@ def _cut(own: Array, view: Array, subsample: Subsample, rng: np.random.Generator
     points -= weighted_sum(weights, points) / total
     direction = weighted_sum(second, points)
     along = weighted_sum(direction, points.T)
-    explained = np.sum(second * along) ** 2 / (
-        total * fraction * (1 - fraction) * np.sum(weights * along**2)
-    )
+    spread = total * fraction * (1 - fraction) * np.sum(weights * along**2)
+    explained = np.sum(second * along) ** 2 / spread if spread > 0 else 0.0
     gain = -math.log1p(-min(explained, _MOST_EXPLAINED)) / 2 - entr(fraction) - entr(1 - fraction)
     # Chance alone gives a few rows in many columns some gain.
     evidence = total / subsample.row_weight * gain - points.shape[1] - 2
@@ -108,9 +107,8 @@ def revived(parameters: Parameters, n_rows: float) -> Parameters:
     grown = parameters.take(lineage)
     # The halves lie a deviation apart, along the column in which the parent is unusually wide.
     variances = np.broadcast_to(grown.variances, grown.means.shape)
-    is_widest = (variances / variances.mean(axis=0)).argmax(axis=1)[:, None] == np.arange(
-        variances.shape[1]
-    )
+    widest = (variances / variances.mean(axis=0)).argmax(axis=1)
+    is_widest = widest[:, None] == np.arange(variances.shape[1])
     shifts = geometry.times(grown.covariances, is_widest / np.sqrt(variances)) / 2
     grown.means[parents] -= shifts[parents]
     grown.means[empty] += shifts[empty]
@@ -162,22 +160,18 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Trial:
         places = np.zeros(n_components + 1, np.intp)  # The last is for noise.
         places[kept] = np.arange(len(kept))
         places[gone] = places[survivors]
-        trial = Trial(trial.subsample, trial.model, parameters, homes=places[trial.ranking.first])
+        trial = Trial(trial.subsample, trial.model, parameters, homes=places[trial.likeliest.first])
     return trial
 
 
 def _neighbours(trial: Trial) -> tuple[Array, Array]:
     """Pairs that are some row's likeliest two, and the log-likelihood per row that they share."""
-    (first, second, lead), n_components = trial.ranking[:3], len(trial.parameters.weights)
+    (first, second, lead), n_components = trial.likeliest[:3], len(trial.parameters.weights)
     weights = trial.subsample.weights / trial.subsample.weights.sum()
     is_pair = (np.maximum(first, second) < n_components) & (first != second)
     # A component that shares no row may join the heaviest.
-    heaviest, first, second, weights = (
-        trial.parameters.weights.argmax(),
-        first[is_pair],
-        second[is_pair],
-        weights[is_pair],
-    )
+    heaviest = trial.parameters.weights.argmax()
+    first, second, weights = first[is_pair], second[is_pair], weights[is_pair]
     alone = np.flatnonzero(
         np.bincount(np.concatenate([first, second, [heaviest]]), minlength=n_components) == 0
     )
@@ -195,6 +189,7 @@ def _neighbours(trial: Trial) -> tuple[Array, Array]:
     return pairs[kept], overlaps[kept]
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Factoring reports it.
 def _merged(parameters: Parameters, a: Array, b: Array) -> Parameters:
     """For each pair, the component with their weight, mean and covariance."""
     weights, means, covariances, geometry = parameters[:4]

@@ -24,7 +24,7 @@ from gmm_em._starts.search.trials import Trial
 _MOST_OUTLIERS, _MOST_GROUPS = 512, 8  # Each group may cost a scoring pass over all the rows.
 _LIGHT = 0.01  # A lighter component is a rare group that the subsample did hit.
 _FEWEST_SURE = 24  # Rows of the subsample.
-_GROWN_STEPS, _MERGED_STEPS = 4, 15
+_GROWN_STEPS, _MERGED_STEPS = 4, 15  # Newcomers need only find their rows; rivals must settle.
 _PATIENCE = 2  # Newcomers that may fail to pay in a row.
 _GROUP_MARGIN = 6  # Standard deviations beyond those at which two rows of a component usually lie.
 _LEAST_SHORTFALL = 10  # In log-likelihood. Outliers that lack less in all are only the tail.

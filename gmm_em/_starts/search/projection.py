@@ -16,8 +16,8 @@ from gmm_em._runtime.threads import serial_blas
 
 _FEWEST_COLUMNS = 100  # Below, factoring a covariance costs too little to matter.
 _ROWS_PER_COLUMN = 6  # For each component. With more, it has a shape of its own.
-_LEAST_DIRECTIONS, _DIRECTIONS_PER_COMPONENT = 12, 2
-_POWER_STEPS = 3
+_LEAST_DIRECTIONS, _DIRECTIONS_PER_COMPONENT = 12, 2  # The means span one each; some are spare.
+_POWER_STEPS = 3  # The directions need only be roughly the main ones.
 
 
 def is_wide(data: TrainingData, model: GaussianModel, n_components: int) -> bool:
@@ -33,10 +33,8 @@ def projected(
     """The rows along their principal axes, and a model for them."""
     from sklearn.utils.extmath import randomized_range_finder
 
-    tame, count = (
-        subsample.tamed(),
-        max(_LEAST_DIRECTIONS, _DIRECTIONS_PER_COMPONENT * n_components),
-    )
+    tame = subsample.tamed()
+    count = max(_LEAST_DIRECTIONS, _DIRECTIONS_PER_COMPONENT * n_components)
     with serial_blas():
         weighted = tame.T * np.sqrt(subsample.weights)
         axes = randomized_range_finder(

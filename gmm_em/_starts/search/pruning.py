@@ -17,10 +17,14 @@ from gmm_em._starts.search import moves
 from gmm_em._starts.search.trial_starts import view_from_within
 from gmm_em._starts.search.trials import SAME, Trial
 
+# The first subsample is the search's. Later ones grow fast, up to a size that bounds the memory.
 _FIRST_ROWS, _ROWS_PER_COMPONENT, _GROWTH, _MOST_ROWS = 4096, 32, 16, 2**17
-_STEPS, _MERGED_STEPS = 40, 12
+_STEPS, _MERGED_STEPS = 40, 12  # A merger needs fewer, as most components are settled.
 _PATIENCE = 2  # Mergers in a row that may lower the bound.
-_LONG_PATIENCE, _MOST_MOVES = 9, 3  # Moves that may fail in a row, and in all as many times that.
+_LONG_PATIENCE, _MOVES_PER_PATIENCE = (
+    9,
+    3,
+)  # Moves that may fail in a row, and in all as many times that.
 _AT_ONCE = 8  # One component in so many is merged at a time, while that pays.
 _NEAR = 0.3  # In the bound. Trials stop when they gain less.
 
@@ -94,7 +98,7 @@ class _Stage:
             return start
         best, n_failures = self.run(start, _STEPS), 0
         patience = _LONG_PATIENCE if self.has_many_rows else _PATIENCE
-        for _ in range(_MOST_MOVES * patience):
+        for _ in range(_MOVES_PER_PATIENCE * patience):
             view = view_from_within(self.subsample, best.parameters)
             count = int(rng.integers(1, 2 + len(best.parameters.weights)))
             rival = self.run(moves.split(best, count, view, rng).parameters, _MERGED_STEPS)

@@ -21,7 +21,7 @@ from gmm_em._starts.search.trials import SAME, Trial, tournament
 _SIMPLER_STARTS = 4  # For the race with one covariance, whose winner joins this one.
 _TRIAL_STEPS = 30  # Enough to tell one optimum from another.
 FIRST_STEPS = 4  # After a start or a split, before it is judged.
-_MOST_MOVES = 3  # Times as many as may fail in a row.
+_MOVES_PER_PATIENCE = 3  # Times as many as may fail in a row.
 # Among many components steps are dear. And merging back takes a pass for each round, so of tiles
 # only one in so many is split at a time.
 _CROWDED_STEPS, _CROWDED_SPLITS = 8, 6
@@ -57,7 +57,7 @@ class Race:
         trials = [self.trial(self._grown(fit)) for fit in others] + entrants
         if not trials:
             raise self.error
-        is_unopposed = len(trials) == 1 and effort.is_rough and not effort.n_moves
+        is_unopposed = len(trials) == 1 and effort.is_rough and not effort.patience
         if is_unopposed and self.subsample.is_everything:  # The final run has the same rows.
             return trials
         ranking = tournament(trials)
@@ -71,7 +71,7 @@ class Race:
     def improve(self, ranking: list[Trial], patience: int) -> list[Trial]:
         """Make moves until so many in a row have failed."""
         n_failures = 0
-        for _ in range(_MOST_MOVES * patience):
+        for _ in range(_MOVES_PER_PATIENCE * patience):
             n_failures = 0 if self.move(ranking, n_failures) else n_failures + 1
             if n_failures == patience or ranking[0].error:
                 break
@@ -97,11 +97,8 @@ class Race:
         # Levels always seem to hold two groups, and would hide those that the numbers hold.
         if n_failures % 2 or points.shape[1] == 0:
             points = self.subsample.with_levels(points)
-        count, most, least_gain = (
-            int(rng.integers(1, 2 + self.n_components // 2)),
-            None,
-            ROUGH_MARGIN,
-        )
+        count = int(rng.integers(1, 2 + self.n_components // 2))
+        most, least_gain = None, ROUGH_MARGIN
         if self.is_crowded:
             count = self.n_components // (2 if leader.shows_groups else _CROWDED_SPLITS)
             most = None if leader.shows_groups else count

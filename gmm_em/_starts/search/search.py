@@ -22,6 +22,7 @@ from gmm_em._starts.search.trials import Trial, tournament
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 4096, 32  # In the subsample.
 # Leaders race again, on a subsample this many times larger, if they are this few errors apart.
 _MOST_LEADERS, _LARGER, _LUCK = 4, 8, 2
+_LEAST_GROWTH = 1.5  # If the table allows less, a second race would show nothing new.
 
 
 class Search:
@@ -50,7 +51,7 @@ class Search:
         """Race many starts, try moves from the winner, and look for what the subsample hides."""
         if self.n_components == 1 and not self.model.noise:
             return self.race.trial_of(np.zeros(len(self.subsample.weights), np.intp)).parameters
-        if effort.is_rough and effort.n_starts == effort.n_moves == 0:
+        if effort.is_rough and effort.n_starts == effort.patience == 0:
             return effort.other_fits[0].converted(self.model.geometry)
         if is_wide(self.data, self.model, self.n_components) and not effort.other_fits:
             return self._with_outliers(self._from_projection(effort))
@@ -60,7 +61,7 @@ class Search:
     def _start_from(self, ranking: list[Trial]) -> Parameters:
         """Choose the winner, and bring it near the optimum of all the rows."""
         has_rivals = len(ranking) > 1
-        winner = winner_of(self._confirmed(ranking) if has_rivals else ranking)
+        winner = winner_of(self._confirmed(ranking))
         if (
             has_rivals
             or not winner.run.has_converged
@@ -89,7 +90,7 @@ class Search:
             if may_end_early and (winner := early_winner(race, coming, entrants)):
                 return [winner]
             entrants += filter(None, coming)
-            ranking += race.improve(race.run(entrants, effort), effort.n_moves)
+            ranking += race.improve(race.run(entrants, effort), effort.patience)
         if effort.n_searches > 1:
             ranking.sort(key=lambda trial: trial.merit, reverse=True)
         if len(ranking) > 1 and not (ranking[0].error or ranking[0].has_heavy_tails):
@@ -101,12 +102,12 @@ class Search:
         """Race the leaders again on a larger subsample, if luck could have ordered them."""
         n_rows, leaders = len(self.subsample.weights), ranking[:1]
         larger = min(_LARGER * self.size, int(MOST_OF_ROWS * self.data.totals.n_rows))
-        if larger < 1.5 * n_rows or ranking[0].error:
+        if larger < _LEAST_GROWTH * n_rows or ranking[0].error:
             return ranking
         for trial in (trial for trial in ranking[1:] if trial.objective > self.race.bar):
             gaps = [abs(leader.merit - trial.merit) for leader in leaders]
             if len(leaders) < _MOST_LEADERS and min(gaps) > ROUGH_MARGIN:
-                spread = np.std(trial.ranking.score - ranking[0].ranking.score)
+                spread = np.std(trial.likeliest.score - ranking[0].likeliest.score)
                 error = spread / n_rows**0.5 + trial.n_parameters**0.5 / (2 * n_rows)
                 if gaps[0] < _LUCK * error and not any(map(trial.is_like, leaders)):
                     leaders.append(trial)

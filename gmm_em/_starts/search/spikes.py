@@ -16,7 +16,7 @@ from gmm_em._starts.search.trials import Trial
 
 _MOSTLY = 0.8  # Of a spike's rows. One that is in every group alike is no group's own.
 _SPARE = 0.02  # In log-likelihood per row, beyond chance. A component that gains less is spare.
-_STEPS, _SETTLING_STEPS = 15, 3
+_STEPS, _SETTLING_STEPS = 15, 3  # After a merger; and for a spike, whose rows are known.
 _MOST_TRIED = 8  # Spikes. A table of pixels or word counts has one in every column.
 
 

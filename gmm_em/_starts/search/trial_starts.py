@@ -15,6 +15,7 @@ from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means, k_mea
 
 _N_VIEWS = 4
 _CROWDED_ROUNDS, _QUICK_ROUNDS = 6, 2  # Of k-means, for many components.
+_STARTS_PER_SPIKE = 3  # One spike is tried for each so many k-means starts.
 _ROWS_TO_WHITEN = 4  # For each column. With fewer, whitening makes all rows equally far apart.
 _NOISE_FRACTIONS = 0.05, 0.35, 0.15, 0.6  # Of the rows, the sparsest. Starts take them in turn.
 _NEIGHBOURS = 5  # A row is sparse if the last of these is far away.
@@ -62,13 +63,12 @@ def divisions(
     seen, is_noise = set(), np.zeros(len(subsample.weights), bool)
     sparseness = _sparseness(subsample) if model.noise else None
     for index in range(count):
+        turn = index + index // _N_VIEWS  # So that a view does not always get the same choices.
         if sparseness is not None:
-            is_noise = (
-                sparseness
-                > 1 - _NOISE_FRACTIONS[(index + index // _N_VIEWS) % len(_NOISE_FRACTIONS)]
-            )
+            is_noise = sparseness > 1 - _NOISE_FRACTIONS[turn % len(_NOISE_FRACTIONS)]
         points = view(subsample, 0 if is_crowded else index, model.geometry, rng)
-        if points.shape[1] == 0 or (index + index // _N_VIEWS) % 2 == is_crowded:
+        # Every other start sees the categorical columns.
+        if points.shape[1] == 0 or turn % 2 == int(is_crowded):
             points = subsample.with_levels(points)
         known = subsample.class_means(points)
         if is_crowded and index == 1:
@@ -86,7 +86,9 @@ def divisions(
 
     # k-means cannot see a spike within a cluster.
     spikes = [column.spike for column in subsample.spread_ties if column.spike is not None]
-    for index in rng.permutation(len(spikes))[: count // 3 if n_components > 1 else 0]:
+    for index in rng.permutation(len(spikes))[
+        : count // _STARTS_PER_SPIKE if n_components > 1 else 0
+    ]:
         points, draws = subsample.standardised, rng.random((n_components - 1, SEED_TRIES))
         owners = k_means(
             points, subsample.weights * ~spikes[index], points[:0], draws, K_MEANS_ROUNDS

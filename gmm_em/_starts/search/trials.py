@@ -41,12 +41,12 @@ _ROWS_PER_PARAMETER = 4  # With fewer, neighbouring optima can differ much.
 _SAME_GROUPS = 0.97  # Of the rows. Trials that group so many alike have found one optimum.
 _OF_CHANCE = 0.15  # Trials this close, as a part of what chance gains a fit, are as good.
 _TILED_KURTOSIS = 0.1  # Tiles have heavier tails than this.
-_APART = 0.025  # A mean doubt. Cutting one group in two leaves several times as much.
+_APART = 0.025  # The runner-up's mean chance. Cutting a group in two leaves several times as much.
 _BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
 
 
-class Ranking(NamedTuple):
+class Likeliest(NamedTuple):
     """Each row's two likeliest outcomes. The noise, if any, is outcome K."""
 
     first: Array
@@ -98,7 +98,7 @@ class Trial:
                 self.parameters = self.run.finish(rule or self.rule, n_steps).after
             except FitError as error:
                 self.error = error
-            for name in "merit", "ranking":
+            for name in "merit", "likeliest":
                 self.__dict__.pop(name, None)
         return self
 
@@ -115,7 +115,7 @@ class Trial:
         return self.run.history[-1] if self.run.history and not self.error else -np.inf
 
     @cached_property
-    def ranking(self) -> Ranking:
+    def likeliest(self) -> Likeliest:
         densities = self.model.prepare(self.parameters)
         if self.shortlisted:
             lines = self.shortlisted.ranking(densities)
@@ -127,12 +127,14 @@ class Trial:
         if self.subsample.has_gaps or self.model.levels:  # Then that holds other terms too.
             own = partial(_own_distances, passes.evaluator(densities, DISTANCES), first)
             distance = self.subsample.source.map(own, densities.cost, (), np.float64)
-        return Ranking(first, second, peak - runner_up, distance, score)
+        return Likeliest(first, second, peak - runner_up, distance, score)
 
     @property
     def owners(self) -> Array:
         """Each row's component, or -1 for noise."""
-        return np.where(self.ranking.first < len(self.parameters.weights), self.ranking.first, -1)
+        return np.where(
+            self.likeliest.first < len(self.parameters.weights), self.likeliest.first, -1
+        )
 
     @property
     def has_heavy_tails(self) -> bool:
@@ -143,7 +145,7 @@ class Trial:
     @property
     def kurtosis(self) -> float:
         """Its excess over a Gaussian's, as a fraction of that."""
-        distances, weights = self.ranking.distance, self.subsample.weights
+        distances, weights = self.likeliest.distance, self.subsample.weights
         mean, square = (
             weighted_sum(weights, distances[:, None] ** p)[0] / weights.sum() for p in (1, 2)
         )
@@ -174,38 +176,41 @@ class Trial:
         ):
             return True
         n_outcomes, weights = len(self.parameters.weights) + 1, self.subsample.weights
-        pairs = self.ranking.first * n_outcomes + other.ranking.first
+        pairs = self.likeliest.first * n_outcomes + other.likeliest.first
         shared = np.bincount(pairs, weights, n_outcomes**2).reshape(n_outcomes, -1)
         return min(shared.max(axis=axis).sum() for axis in (0, 1)) > _SAME_GROUPS * weights.sum()
 
     @property
     def is_mostly_apart(self) -> bool:
-        return (
-            self.has_enough_rows
-            and np.average(self._doubts, weights=self.subsample.weights) < _APART * self.support**2
-        )
+        return self.has_enough_rows and self._mean_overlap < _APART * self.support**2
 
     @property
     def shows_groups(self) -> bool:
-        """Whether the components look like Gaussians, and not like tiles of some other cloud."""
-        return self.kurtosis < _TILED_KURTOSIS
+        """Whether the components look like Gaussians, and not like tiles of some other cloud.
+
+        With gaps every step is exact, and only separate groups repay the further effort.
+        """
+        return self.kurtosis < _TILED_KURTOSIS and (
+            not self.subsample.has_gaps or self._mean_overlap < _APART
+        )
 
     @property
     def shows_separate_groups(self) -> bool:
         """In many columns even tiles seem apart, so their tails are judged too."""
-        return (
-            self.shows_groups and np.average(self._doubts, weights=self.subsample.weights) < _APART
-        )
+        return self.shows_groups and self._mean_overlap < _APART
 
     @property
     def is_all_apart(self) -> bool:
-        first, weights = self.ranking.first, self.subsample.weights
-        return bool(np.all(np.bincount(first, weights * (self._doubts - _APART)) < 0))
+        first, weights = self.likeliest.first, self.subsample.weights
+        return bool(np.all(np.bincount(first, weights * (self._runner_up_chances - _APART)) < 0))
 
     @property
-    def _doubts(self) -> Array:
-        """Each row's chance of belonging to its second likeliest component."""
-        return expit(-self.ranking.lead)
+    def _mean_overlap(self) -> float:
+        return np.average(self._runner_up_chances, weights=self.subsample.weights)
+
+    @property
+    def _runner_up_chances(self) -> Array:
+        return expit(-self.likeliest.lead)
 
     @cached_property
     def merit(self) -> float:
@@ -219,12 +224,16 @@ class Trial:
         # A cautious fit will be judged by its likelihood in the end, and levels have no tails.
         if self.model.is_cautious or self.model.geometry is EMPTY:
             return self.objective
-        ranking, weights, d = self.ranking, self.subsample.weights, self.parameters.means.shape[1]
-        distances = np.maximum(ranking.distance, 0)
+        likeliest, weights, d = (
+            self.likeliest,
+            self.subsample.weights,
+            self.parameters.means.shape[1],
+        )
+        distances = np.maximum(likeliest.distance, 0)
         tails = (_DEGREES_OF_FREEDOM + d) * np.log1p(distances / _DEGREES_OF_FREEDOM)
-        scores = ranking.score + (distances - tails) / 2
+        scores = likeliest.score + (distances - tails) / 2
         is_crowded = len(self.parameters.weights) >= MANY_COMPONENTS  # Then all lie far apart.
-        separation = 0.0 if is_crowded else _separation(self.subsample, ranking.first)
+        separation = 0.0 if is_crowded else _separation(self.subsample, likeliest.first)
         return np.sum(scores * weights) / weights.sum() + separation
 
 
