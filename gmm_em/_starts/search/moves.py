@@ -20,6 +20,7 @@ from gmm_em._starts.search.trials import Trial
 _PAIRS_PER_COMPONENT = 2  # That are tried for merging.
 _STRICT_ROUNDS = 3  # Of merging, which take only the best pairs. Each round costs a pass.
 _SPLIT_ROUNDS = 5  # Of k-means with two centres.
+_FARTHEST = 1e140  # Between means. One wild pair must not overflow, and so spoil every merger.
 _EMPTY = 0.5  # Rows.
 _MOST_EXPLAINED = 1 - 1e-9
 _LEADS_THAT_COUNT = 50  # A row whose runner-up is further behind shares nothing with it.
@@ -189,11 +190,10 @@ def _neighbours(trial: Trial) -> tuple[Array, Array]:
     return pairs[kept], overlaps[kept]
 
 
-@np.errstate(over="ignore", invalid="ignore")  # Factoring reports it.
 def _merged(parameters: Parameters, a: Array, b: Array) -> Parameters:
     """For each pair, the component with their weight, mean and covariance."""
     weights, means, covariances, geometry = parameters[:4]
-    totals, apart = weights[a] + weights[b], means[b] - means[a]
+    totals, apart = weights[a] + weights[b], np.clip(means[b] - means[a], -_FARTHEST, _FARTHEST)
     fractions = weights[b] / totals
     if not geometry.is_shared:
         of_a, of_b = geometry.per_matrix(1 - fractions), geometry.per_matrix(fractions)
