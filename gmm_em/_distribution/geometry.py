@@ -57,7 +57,7 @@ class Geometry(ABC):
 
     def scatter(self, stack: Array, counts: Array, d: int) -> Array:
         """That of so many rows with these covariances."""
-        return stack.repeat(d // stack.shape[-1], axis=-1) * self.per_matrix(counts)
+        return np.broadcast_to(stack, (*stack.shape[:-1], d)) * self.per_matrix(counts)
 
     def pooled(self, scatter: Array) -> Array:
         """Scatter as a stack. Only a spherical model's has more numbers than that."""

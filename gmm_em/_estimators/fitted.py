@@ -345,8 +345,8 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         cholesky = geometry.cholesky(parameters.densities.precision_factors)
         with np.errstate(over="ignore"):
             stacks = [
-                geometry.to_public(np.array(stack, dtype, order="C"), n_components, d)
-                for stack in (parameters.covariances, parameters.precisions, cholesky)
+                geometry.to_public(np.asarray(stack, dtype, order="C"), n_components, d)
+                for stack in (parameters.covariances.copy(), parameters.precisions, cholesky.copy())
             ]
         if dtype == np.float32 and not all(np.isfinite(stack).all() for stack in stacks):
             raise ValueError("The variances of X are beyond float32's range. Pass float64 data.")

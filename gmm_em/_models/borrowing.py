@@ -56,11 +56,13 @@ def borrow(
         target = np.full_like(target, target.mean())
     own = own * row_weight
     # A mean of n rows is itself uncertain, by 1/n of the covariance.
-    scatter = geometry.per_matrix(own * (1 + row_weight / np.maximum(counts, row_weight))) * target
+    scales = 1 + row_weight / np.maximum(counts, row_weight)
+    scatter = geometry.per_matrix(own * scales) * target
     if letters[2] == "E" or len(counts) == 1:  # Its axes are the pooled ones.
         more = for_pooled * row_weight * counts / counts.sum()
         own, scatter = own + more, scatter + geometry.per_matrix(more) * diagonal
-    return PseudoRows.of_covariances(geometry, own, scatter, target)
+        scales = None
+    return PseudoRows.of_covariances(geometry, own, scatter, target, scales)
 
 
 def _typical_covariance(statistics: Statistics, enough: float) -> Array:

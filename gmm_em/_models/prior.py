@@ -83,9 +83,12 @@ class PseudoRows:
     covariance_counts: Array
     scatter: Array
     spare_mode: Array = None  # A covariance for components that get no pseudo-rows.
+    mode_scales: Array = None  # If every mode is a multiple of that, which spares factoring each.
 
     @classmethod
-    def of_covariances(cls, geometry: Geometry, counts: Array, scatter: Array, mode: Array) -> Self:
+    def of_covariances(
+        cls, geometry: Geometry, counts: Array, scatter: Array, mode: Array, scales: Array
+    ) -> Self:
         """Those that say nothing of the weights and means."""
         return cls(
             geometry,
@@ -95,6 +98,7 @@ class PseudoRows:
             counts,
             scatter,
             mode,
+            scales,
         )
 
     def counts_for(self, n_components: int) -> Array:
@@ -139,6 +143,9 @@ class PseudoRows:
     def _peaks(self) -> Array:
         """The log-density at its own mean of each component at the prior's mode."""
         geometry, d = self.geometry if self.geometry.is_dense else DIAG, self.means.shape[1]
+        if self.mode_scales is not None:
+            peak = standing_alone(self.spare_mode, geometry, d).peaks
+            return peak - d / 2 * np.log(self.mode_scales)
         scatter, counts = self.scatter, geometry.per_matrix(self.covariance_counts)
         if not counts.all():
             scatter, counts = (

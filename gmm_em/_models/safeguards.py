@@ -84,6 +84,5 @@ class Safeguards(NamedTuple):
             return np.zeros(1), np.zeros(1)
         geometry, pseudo = parameters.geometry, self.borrowed.covariance_counts
         counts = parameters.weights * weight + pseudo
-        return pseudo / counts, geometry.diagonals(
-            self.borrowed.scatter / geometry.per_matrix(counts)
-        )
+        totals = geometry.per_matrix(counts).reshape(-1, 1)
+        return pseudo / counts, geometry.diagonals(self.borrowed.scatter) / totals
