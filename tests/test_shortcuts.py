@@ -131,6 +131,12 @@ def test_components_that_tile_a_cloud_take_few_exact_passes_and_end_with_them(ro
     assert model.score(held_out) > peer.score(held_out)
 
 
+def test_components_of_one_row_do_not_cost_the_search_its_shortlists(rows_read):
+    X = patches(12_000)
+    EMGaussianMixture(600, covariance_type="diag", random_state=0).fit(X)
+    assert rows_read.count(X.shape) <= 6
+
+
 def test_many_components_fit_alike_on_any_threads_and_from_any_layout():
     X = np.round(patches(12_000))
     model = EMGaussianMixture(200, covariance_type="diag", random_state=0)

@@ -23,9 +23,10 @@ from gmm_em._runtime.arrays import Array, Value
 from gmm_em._runtime.threads import ordered_reduce
 
 _SHORTEST = 16  # On image patches, such a shortlist holds the runner-up of nine rows in ten.
-# Shortlists must hold all but this part of the responsibilities of so many rows. Shorter ones
-# would push overlapping components apart.
-_MOST_MISSED, _PROBED_ROWS = 0.002, 128
+# Shortlists must hold this much of the responsibilities, for this part of so many rows. Shorter
+# ones would push overlapping components apart.
+_HELD, _OF_ROWS, _PROBED_ROWS = 0.998, 0.95, 128
+_COARSER = 1e7  # Than an exact pass may be, which leaves three digits of a variance on its floor.
 _RENEWAL = 4  # Passes. After the first, components move too little to change their neighbours.
 _LEAST_SAVING = 2  # Times less arithmetic. Sorting and copying the rows take the rest.
 _SHORTEST_PASS = 2e6  # Nanoseconds. A shorter one does not pay for making shortlists.
@@ -59,7 +60,7 @@ def on_shortlists(
     the care of `passes.expect`.
     """
     summed = _reduce(dispatch.shortlisted_statistics, block, homes, shortlists, densities)
-    statistics = summed.centred(densities.means, least)
+    statistics = summed.centred(densities.means, least * _COARSER)
     return statistics if math.isfinite(summed.log_likelihood) and statistics.is_accurate else None
 
 
@@ -137,8 +138,8 @@ def _sufficient_shortlists(source: Source, block: Block, densities: Densities) -
     probed = block.take(np.linspace(0, len(block.rows) - 1, _PROBED_ROWS).astype(np.intp))
     responsibilities = passes.evaluate(densities, PROBABILITIES, probed)
     order = _remoteness(densities, responsibilities.argmax(axis=1)).argsort(axis=1)
-    held = np.take_along_axis(responsibilities, order, axis=1).mean(axis=0).cumsum()
-    length = max(_SHORTEST, 1 + int(held.searchsorted(1 - _MOST_MISSED)))
+    held = np.take_along_axis(responsibilities, order, axis=1).cumsum(axis=1)
+    length = max(_SHORTEST, 1 + int(np.quantile((held < _HELD).sum(axis=1), _OF_ROWS)))
     if not shortlists_pay(source, densities, length):
         return None
 

@@ -54,10 +54,11 @@ class CrowdedSearch(Search):
             spaced, dense = (race.trial_of(owners).advance(_PROBING_STEPS) for owners in divisions)
         except FitError:
             return None
+        race.has_tiles = dense.objective > spaced.objective + dense.rule.margin
         return dense.advance(race.n_steps) if dense.objective > spaced.objective else None
 
     def _start_from(self, ranking: list[Trial]) -> Parameters:
-        if not self.subsample.is_everything and winner_of(ranking).shows_groups:
+        if not self.subsample.is_everything and self.race.shows_groups(winner_of(ranking)):
             self.race = self._race_on(_FINER * self.size)
             leader = self.race.trial(winner_of(ranking).parameters).advance(FIRST_STEPS)
             ranking = self.race.improve([leader], _FINER_PATIENCE)
@@ -84,7 +85,7 @@ class CrowdedSearch(Search):
             accelerate=True,
         )
         margin = crowded_margin(model, start, data.totals.n_rows) * (
-            _FOR_GROUPS if winner.shows_groups else 1
+            _FOR_GROUPS if self.race.shows_groups(winner) else 1
         )
         try:
             return run.finish(NearOptimum(margin), _MOST_STEPS).after

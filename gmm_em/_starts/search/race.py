@@ -25,6 +25,7 @@ _MOVES_PER_PATIENCE = 3  # Times as many as may fail in a row.
 # Among many components steps are dear. And merging back takes a pass for each round, so of tiles
 # only one in so many is split at a time.
 _CROWDED_STEPS, _CROWDED_SPLITS = 8, 6
+_TILED_KURTOSIS = 0.1  # In many columns even tiles seem apart, but their tails are heavier.
 _GAUSSIAN_KURTOSIS = 0.15  # An excess that a slightly wrong covariance model alone can cause.
 
 
@@ -37,6 +38,7 @@ class Race:
     n_components: int
     rng: np.random.Generator
     bar: float = -np.inf  # The least objective that a winner may have.
+    has_tiles: bool = False  # Whether many components are known to tile one cloud.
 
     def __post_init__(self) -> None:
         self.is_crowded = self.n_components >= MANY_COMPONENTS
@@ -75,12 +77,12 @@ class Race:
             n_failures = 0 if self.move(ranking, n_failures) else n_failures + 1
             if n_failures == patience or ranking[0].error:
                 break
-            if (
-                self.is_crowded
-                and not ranking[0].shows_separate_groups
-                and (n_failures or not ranking[0].shows_groups)
-            ):
-                break  # Among components that overlap, chance would reward moves without end.
+            if self.is_crowded and not self.shows_groups(
+                ranking[0]
+            ):  # Tiles would gain without end.
+                break
+            if self.is_crowded and n_failures and not ranking[0].has_little_overlap:
+                break
             if n_failures == 1 and not self.model.is_cautious and self.looks_right(ranking[0]):
                 break
         return ranking
@@ -100,9 +102,11 @@ class Race:
         count = int(rng.integers(1, 2 + self.n_components // 2))
         most, least_gain = None, ROUGH_MARGIN
         if self.is_crowded:
-            count = self.n_components // (2 if leader.shows_groups else _CROWDED_SPLITS)
-            most = None if leader.shows_groups else count
-            least_gain = least_gain if leader.shows_separate_groups else leader.rule.margin
+            has_groups = self.shows_groups(leader)
+            count = self.n_components // (2 if has_groups else _CROWDED_SPLITS)
+            most = None if has_groups else count
+            # Where components overlap, chance alone rewards a move a little.
+            least_gain = least_gain if leader.has_little_overlap else leader.rule.margin
         try:
             grown = moves.split(leader, count, points, rng, most).advance(FIRST_STEPS)
             if grown.error:
@@ -113,6 +117,14 @@ class Race:
         is_better = rival.merit > leader.merit + SAME and rival.objective > self.bar
         ranking.insert(0 if is_better else 1, rival)
         return is_better and rival.merit > leader.merit + least_gain
+
+    def shows_groups(self, trial: Trial) -> bool:
+        """Whether many components look like Gaussians, and not like tiles of some other cloud.
+
+        With gaps every step is exact, and only separate groups repay the further effort.
+        """
+        is_worth_it = trial.has_little_overlap or not self.subsample.has_gaps
+        return not self.has_tiles and trial.kurtosis < _TILED_KURTOSIS and is_worth_it
 
     def looks_right(self, trial: Trial) -> bool:
         """Whether each component plainly has the shape of one Gaussian group."""

@@ -40,7 +40,6 @@ _DEGREES_OF_FREEDOM = 5
 _ROWS_PER_PARAMETER = 4  # With fewer, neighbouring optima can differ much.
 _SAME_GROUPS = 0.97  # Of the rows. Trials that group so many alike have found one optimum.
 _OF_CHANCE = 0.15  # Trials this close, as a part of what chance gains a fit, are as good.
-_TILED_KURTOSIS = 0.1  # Tiles have heavier tails than this.
 _APART = 0.025  # The runner-up's mean chance. Cutting a group in two leaves several times as much.
 _BEYOND_CHANCE = 2  # Standard errors.
 _MOST_EXPLAINED = 0.99  # Of a direction's variance. More separation than this is worth no more.
@@ -185,19 +184,8 @@ class Trial:
         return self.has_enough_rows and self._mean_overlap < _APART * self.support**2
 
     @property
-    def shows_groups(self) -> bool:
-        """Whether the components look like Gaussians, and not like tiles of some other cloud.
-
-        With gaps every step is exact, and only separate groups repay the further effort.
-        """
-        return self.kurtosis < _TILED_KURTOSIS and (
-            not self.subsample.has_gaps or self._mean_overlap < _APART
-        )
-
-    @property
-    def shows_separate_groups(self) -> bool:
-        """In many columns even tiles seem apart, so their tails are judged too."""
-        return self.shows_groups and self._mean_overlap < _APART
+    def has_little_overlap(self) -> bool:
+        return self._mean_overlap < _APART
 
     @property
     def is_all_apart(self) -> bool:
