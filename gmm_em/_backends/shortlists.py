@@ -15,7 +15,7 @@ import numpy as np
 from gmm_em._backends import passes
 from gmm_em._backends.compiled import dispatch
 from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, RANKING, Densities
-from gmm_em._backends.statistics import NO_FLOOR, Statistics
+from gmm_em._backends.statistics import NO_FLOOR, ROUGHLY, Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import Source
@@ -26,7 +26,6 @@ _SHORTEST = 16  # On image patches, such a shortlist holds the runner-up of nine
 # Shortlists must hold this much of the responsibilities, for this part of so many rows. Shorter
 # ones would push overlapping components apart.
 _HELD, _OF_ROWS, _PROBED_ROWS = 0.998, 0.95, 128
-_COARSER = 1e7  # Than an exact pass may be, which leaves three digits of a variance on its floor.
 _RENEWAL = 4  # Passes. After the first, components move too little to change their neighbours.
 _LEAST_SAVING = 2  # Times less arithmetic. Sorting and copying the rows take the rest.
 _SHORTEST_PASS = 2e6  # Nanoseconds. A shorter one does not pay for making shortlists.
@@ -60,7 +59,7 @@ def on_shortlists(
     the care of `passes.expect`.
     """
     summed = _reduce(dispatch.shortlisted_statistics, block, homes, shortlists, densities)
-    statistics = summed.centred(densities.means, least * _COARSER)
+    statistics = summed.centred(densities.means, least * ROUGHLY)
     return statistics if math.isfinite(summed.log_likelihood) and statistics.is_accurate else None
 
 

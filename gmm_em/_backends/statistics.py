@@ -10,6 +10,8 @@ from gmm_em._backends.records import stacked
 from gmm_em._runtime.arrays import Array
 
 NO_FLOOR = np.zeros(1)
+#: Times the least variances, where three digits of them are enough in place of ten.
+ROUGHLY = 1e7
 
 
 @dataclass(slots=True)

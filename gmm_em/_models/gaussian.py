@@ -195,8 +195,9 @@ class GaussianModel(Model):
         if not self.safeguards or self.safeguards.held_covariances is not None:
             return None
         lower = floor_for_rare_clusters(self.regulariser.variances, step.after, data)
-        if lower is None and is_unmoved(self.safeguards.start, step.after):
-            return None
+        start = self.safeguards.start
+        if lower is None and (step.before is start or is_unmoved(start, step.after)):
+            return None  # The run has ended where these safeguards were set.
         model = self.safeguarded(step.after, data, lower)
         assert model.safeguards
         would_change = model.safeguards.would_change(

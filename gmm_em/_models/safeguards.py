@@ -11,6 +11,7 @@ import numpy as np
 
 from gmm_em._backends import passes
 from gmm_em._backends.records import BEST, Densities
+from gmm_em._backends.statistics import ROUGHLY
 from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
 from gmm_em._distribution import scoring
 from gmm_em._distribution.parameters import Parameters
@@ -57,7 +58,9 @@ class Safeguards(NamedTuple):
                 least, stack=tie_floors(variances, parameters, least, data, not is_cautious)
             )
 
-        statistics = partial(passes.expect, subsample.source, densities, least, can_starve=False)
+        statistics = partial(
+            passes.expect, subsample.source, densities, least * ROUGHLY, can_starve=False
+        )
         counts = parameters.weights * totals.weight
         return cls(
             floor,
