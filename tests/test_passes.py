@@ -270,9 +270,7 @@ def test_shortlisted_statistics_are_those_of_each_rows_own_shortlist(problem, le
     assert_close(found.log_likelihood, block.row_weights @ logsumexp(log_joint, axis=1))
     np.testing.assert_array_equal(homes, log_joint.argmax(axis=1))
     if length >= k:
-        assert_close(
-            found.squares, expect(ArraySource(block), densities, can_starve=False).squares, 1e-6
-        )
+        assert_statistics(found.about(densities.means), mixture, block)
         order, ranking = homes.argsort(), np.empty((n, 5))
         dispatch.shortlisted_ranking(ranking, block, order, homes[order], shortlists, densities)
         assert_close(ranking[:, ::2], passes.evaluate(densities, records.RANKING, block)[:, ::2])
