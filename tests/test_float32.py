@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from support import CLASSIC, assert_close, assert_same_model, blobs, from_fixed_start, with_gaps
-from test_passes import assert_statistics, problems
+from test_passes import assert_statistics, placed, problems
 from threadpoolctl import threadpool_limits
 
 from gmm_em import EMGaussianMixture
 from gmm_em._backends import array_api, float32, passes
 from gmm_em._backends.statistics import NO_FLOOR
-from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 
 
@@ -48,7 +47,7 @@ def test_statistics_equal_the_plain_ems_to_four_digits(place):
     def check(problem):
         mixture, block = problem
         block = block._replace(rows=block.rows.astype(np.float32))
-        source = ArraySource(Block(*(None if part is None else place(part) for part in block[:3])))
+        source = ArraySource(placed(block, place))
         found = float32.InFloat32(source).expect(mixture._parameters.densities, NO_FLOOR, True)
         assert_statistics(found, mixture, block._replace(rows=block.rows.astype(float)), 1e-4)
 

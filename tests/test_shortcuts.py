@@ -170,7 +170,7 @@ def test_shortlists_give_way_to_exact_passes_where_every_component_matters():
         ArraySource(Block(mixture.sample(5000, 0)[0])),
         mixture._parameters.densities,
     )
-    assert shortlists_pay(source, densities)
+    assert shortlists_pay(source.block, densities)
     found = Shortlisted(source).expect(densities, np.zeros(1), True)
     assert found.log_likelihood == passes.expect(source, densities).log_likelihood
 

@@ -36,18 +36,22 @@ class InFloat32:
         """A run that ``must_settle`` goes on in float64 once its gains near float32's rounding."""
         self.source, self.totals = source, source.totals
         self.least_gain = ROUNDING * source.totals.weight * must_settle
-        self.log_likelihood, self.n_failures = -np.inf, 0
+        self.log_likelihood, self.n_failures, self.has_settled = -np.inf, 0, False
 
     def expect(self, densities: Densities, least: Array, can_starve: bool) -> Statistics:
         """As `passes.expect`, which takes over where float32 is not enough."""
         factors = densities.precision_factors
         scales = np.abs(factors.diagonal(0, 1, 2) if densities.is_dense else factors)
-        if self.n_failures < _MOST_FAILURES and _has_digits(densities, scales):
+        if (
+            not self.has_settled
+            and self.n_failures < _MOST_FAILURES
+            and _has_digits(densities, scales)
+        ):
             statistics = self._summed(densities, scales).centred(densities.means, least, True)
             is_sound = statistics.is_accurate and np.isfinite(statistics.squares.sum())
             if is_sound and not (can_starve and passes.has_starved(statistics, self.source)):
-                if abs(statistics.log_likelihood - self.log_likelihood) < self.least_gain:
-                    self.n_failures = _MOST_FAILURES
+                gain = abs(statistics.log_likelihood - self.log_likelihood)
+                self.has_settled = gain < self.least_gain
                 self.log_likelihood = statistics.log_likelihood
                 return statistics
             self.n_failures += 1

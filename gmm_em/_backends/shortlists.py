@@ -32,12 +32,12 @@ _SHORTEST_PASS = 2e6  # Nanoseconds. A shorter one does not pay for making short
 _ROWS_PER_COMPONENT, _FEWEST_CELLS = 8, 2**17  # In a block, which has sums for every component.
 
 
-def shortlists_pay(source: Source, densities: Densities, length: int = _SHORTEST) -> bool:
+def shortlists_pay(block: Block | None, densities: Densities, length: int = _SHORTEST) -> bool:
     """Whether shortlists of this length save enough.
 
-    They need rows in host memory, with no categorical columns, labels or noise.
+    They need a source's ``host_block``, with no categorical columns, labels or noise.
     """
-    block, factors = source.host_block, densities.precision_factors
+    factors = densities.precision_factors
     if len(densities.means) <= _LEAST_SAVING * length or not block or densities.background:
         return False
     own_factors = np.broadcast_to(factors[:1], (length, *factors.shape[1:]))
@@ -81,26 +81,19 @@ class Shortlisted:
             self.shortlists = None
         return passes.expect(self.source, densities, least, can_starve)
 
-    def ranking(self, densities: Densities) -> Array:
-        line = (densities.line_length(RANKING),)
+    def ranking(self, densities: Densities) -> Array | None:
+        """Each row's RANKING, or None while passes are exact."""
         if not self._renew(densities):
-            return self.source.map(
-                passes.evaluator(densities, RANKING), densities.cost, line, np.float64
-            )
-        out = np.empty((len(self.block.rows), *line))
-        _reduce(
-            partial(dispatch.shortlisted_ranking, out),
-            self.block,
-            self.homes,
-            self.shortlists,
-            densities,
-        )
+            return None
+        out = np.empty((len(self.block.rows), densities.line_length(RANKING)))
+        rank = partial(dispatch.shortlisted_ranking, out)
+        _reduce(rank, self.block, self.homes, self.shortlists, densities)
         return out
 
     def _renew(self, densities: Densities) -> bool:
         """Make new shortlists if they are due, and tell whether there are any."""
         if self.n_passes % _RENEWAL == 0 or self.n_passes == 1:
-            self.shortlists = _sufficient_shortlists(self.source, self.block, densities)
+            self.shortlists = _sufficient_shortlists(self.block, densities)
             if self.shortlists is None:
                 self.homes = None
             elif self.homes is None:
@@ -132,14 +125,14 @@ def _reduce(
     return ordered_reduce(visit, np.array_split(order, min(2 * math.ceil(n / height / 2), n)))
 
 
-def _sufficient_shortlists(source: Source, block: Block, densities: Densities) -> Array | None:
+def _sufficient_shortlists(block: Block, densities: Densities) -> Array | None:
     """The shortest that miss little, or None if those would be too long to pay."""
     probed = block.take(np.linspace(0, len(block.rows) - 1, _PROBED_ROWS).astype(np.intp))
     responsibilities = passes.evaluate(densities, PROBABILITIES, probed)
     order = _remoteness(densities, responsibilities.argmax(axis=1)).argsort(axis=1)
     held = np.take_along_axis(responsibilities, order, axis=1).cumsum(axis=1)
     length = max(_SHORTEST, 1 + int(np.quantile((held < _HELD).sum(axis=1), _OF_ROWS)))
-    if not shortlists_pay(source, densities, length):
+    if not shortlists_pay(block, densities, length):
         return None
 
     def nearest(means: Block) -> Array:

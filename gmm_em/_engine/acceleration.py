@@ -40,9 +40,8 @@ class Accelerator:
         self.memory: deque[tuple[Array, Array, float]] = deque(memory, _MEMORY)
         self.stretch = 1.0
 
-    @np.errstate(
-        over="ignore", invalid="ignore"
-    )  # A wild value can spoil a leap, which is dropped.
+    # A wild value can spoil a leap, which is dropped.
+    @np.errstate(over="ignore", invalid="ignore")
     def leap(self, before: Parameters, after: Parameters) -> Parameters | None:
         """Learn from an EM step, and propose where to go instead of ``after``."""
         self.n_seen += 1

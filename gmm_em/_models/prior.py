@@ -119,12 +119,8 @@ class PseudoRows:
         weights, precisions = parameters.weights, parameters.precisions
         peaks, d = parameters.peaks, parameters.means.shape[1]
         total = self.counts_for(len(weights)) @ (peaks - self._peaks + d / 2)
-        total -= (
-            np.einsum(
-                "ki,ki->k", *(part.reshape(len(part), -1) for part in (precisions, self.scatter))
-            ).sum()
-            / 2
-        )
+        lines = (part.reshape(len(part), -1) for part in (precisions, self.scatter))
+        total -= np.einsum("ki,ki->k", *lines).sum() / 2  # With no copy of the matrices.
         if self.mean_counts.any():
             shifts = parameters.means - self.means
             distances = (shifts * self.geometry.times(precisions, shifts)).sum(axis=1)

@@ -104,9 +104,8 @@ class VariationalModel(GaussianModel):
         posterior, densities = self.posterior(parameters), parameters.densities
         penalties = posterior.uncertainty_penalties(parameters.means.shape[1])
         if self.regulariser.keeps_climb:  # Each cell is taken to be blurred by its column's floor.
-            penalties += (densities.precision_diagonals * self.regulariser.variances).sum(
-                axis=1
-            ) / 2
+            blurs = densities.precision_diagonals * self.regulariser.variances
+            penalties += blurs.sum(axis=1) / 2
         return densities._replace(offsets=parameters.peaks + posterior.log_weights() - penalties)
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:

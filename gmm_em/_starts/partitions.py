@@ -21,6 +21,7 @@ _WIDEST_VECTOR = 16  # The kernel's lines must have room for a whole one.
 SEED_TRIES = 4  # Candidates for each k-means++ seed; the kernel takes four at a time.
 K_MEANS_ROUNDS = 12  # Enough for a start, since EM does the rest.
 _CENTRES_PER_PART = 48
+_NO_DRAWS = np.empty((0, SEED_TRIES))
 
 
 def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds: int) -> Array:
@@ -35,21 +36,27 @@ def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds:
     return per_row[-1, : len(points)].astype(np.int64)
 
 
+def coarse_parts(points: Array, weights: Array, seeds: Array) -> Array:
+    """Each point's part, for `k_means_in_parts` with these seeds."""
+    n_parts = -(-len(seeds) // _CENTRES_PER_PART)
+    return k_means(points, weights, points[seeds[:n_parts]], _NO_DRAWS, 1)
+
+
 def k_means_in_parts(
-    points: Array, weights: Array, seeds: Array, draws: Array | None, n_rounds: int
+    points: Array, weights: Array, parts: Array, seeds: Array, draws: Array | None, n_rounds: int
 ) -> Array:
     """As `k_means`, in time that hardly grows with the number of centres.
 
-    The points are parted coarsely, and each part gets the centres whose ``seeds``, which are
-    positions, lie in it. With ``draws``, it seeds as many afresh.
+    Each part gets the centres whose ``seeds``, which are positions, lie in it. With ``draws``, it
+    seeds as many afresh.
     """
-    n_parts, no_draws = -(-len(seeds) // _CENTRES_PER_PART), np.empty((0, SEED_TRIES))
-    parts = k_means(points, weights, points[seeds[:n_parts]], no_draws, 1)
     owners = np.zeros(len(points), np.int64)
 
     def divide(part: int) -> None:
         members, own = np.flatnonzero(parts == part), np.flatnonzero(parts[seeds] == part)
-        given, drawn = (points[seeds[own]], no_draws) if draws is None else (points[:0], draws[own])
+        given, drawn = (
+            (points[seeds[own]], _NO_DRAWS) if draws is None else (points[:0], draws[own])
+        )
         owners[members] = own[k_means(points[members], weights[members], given, drawn, n_rounds)]
 
     for_each(divide, np.unique(parts).tolist())
@@ -63,7 +70,7 @@ def partition_statistics(block: Block, n_components: int, geometry: Geometry) ->
     means = np.ascontiguousarray(block.rows[anchors], np.float64)
     blind = np.zeros(geometry.stack_shape(*means.shape))  # Every distance is zero: labels decide.
     densities = Densities(np.zeros(n_components), means, blind)
-    if shortlists_pay(ArraySource(block._replace(labels=None)), densities):
+    if shortlists_pay(block._replace(labels=None), densities):
         alone = np.arange(n_components)[:, None]
         if statistics := on_shortlists(block, np.array(block.labels), alone, densities):
             return statistics

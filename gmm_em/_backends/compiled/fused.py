@@ -3,8 +3,7 @@
 import math
 from types import ModuleType
 
-import numpy as np
-from numba import from_dtype, types
+from numba import types
 
 from gmm_em._backends.compiled.compiling import Arrays, Kernel, Request, reads, writes
 from gmm_em._backends.records import COMPLETED, STATISTICS
@@ -13,8 +12,7 @@ from gmm_em._runtime.arrays import Array
 from . import levels as some_levels
 from . import moments, posterior
 from . import no_levels as levels  # As for `way`.
-from .precision import FLOAT
-from .vectors import LANES
+from .vectors import ELEMENT, IS_DOUBLE, LANES
 from .ways import centred as way  # Each kernel puts in its own.
 from .ways import expanded, screened, shared, with_gaps
 
@@ -56,19 +54,17 @@ def fused_pass(
     return log_likelihood
 
 
-_FLOAT = from_dtype(np.dtype(FLOAT))
-_IS_DOUBLE = FLOAT is np.float64  # Levels and gaps are left to float64.
-BLOCK = types.Tuple([reads(2, _FLOAT, "A"), reads(1), *[reads(1, types.int64)] * 2])
+BLOCK = types.Tuple([reads(2, ELEMENT, "A"), reads(1), *[reads(1, types.int64)] * 2])
 REQUEST = types.Tuple([types.float64, types.intp, writes(2), writes(3), types.intp])
 
 
 def model_type(factors: types.Type) -> types.Type:
-    return types.Tuple([reads(1), reads(2, _FLOAT), factors, reads(1)])
+    return types.Tuple([reads(1), reads(2, ELEMENT), factors, reads(1)])
 
 
 def _signature(factors: types.Type) -> tuple[types.Type, ...]:
     categorical = types.Tuple([reads(2, types.int32), reads(1, types.int64), reads(2), writes(2)])
-    return BLOCK, categorical, model_type(factors), reads(2, _FLOAT), REQUEST
+    return BLOCK, categorical, model_type(factors), reads(2, ELEMENT), REQUEST
 
 
 def _kernels(
@@ -76,11 +72,11 @@ def _kernels(
 ) -> dict[tuple[bool, int], Kernel]:
     """By whether there are categorical columns, and by the axes that the factors have."""
     level_modules = (
-        {False: levels, True: some_levels} if takes_levels and _IS_DOUBLE else {False: levels}
+        {False: levels, True: some_levels} if takes_levels and IS_DOUBLE else {False: levels}
     )
     return {
         (has_levels, axes): Kernel(
-            fused_pass, _signature(reads(axes, _FLOAT, "A")), {"way": way, "levels": module}
+            fused_pass, _signature(reads(axes, ELEMENT, "A")), {"way": way, "levels": module}
         )
         for has_levels, module in level_modules.items()
         for axes in factor_axes
@@ -91,4 +87,4 @@ CENTRED = _kernels(way)
 EXPANDED = _kernels(expanded)
 SCREENED = _kernels(screened, takes_levels=False)
 SHARED = _kernels(shared, factor_axes=(3,))
-WITH_GAPS = _kernels(with_gaps) if _IS_DOUBLE else {}
+WITH_GAPS = _kernels(with_gaps) if IS_DOUBLE else {}  # Like levels, gaps are left to float64.

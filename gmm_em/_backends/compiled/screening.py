@@ -7,8 +7,7 @@ The rest keep their bounds, which Bayes' rule drops just as it would their dista
 
 from typing import NamedTuple
 
-import numpy as np
-from numba import from_dtype, types
+from numba import types
 
 from gmm_em._backends.compiled.compiling import (
     allocating_stage,
@@ -22,8 +21,8 @@ from gmm_em._runtime.arrays import Array
 
 from . import distances, posterior, tiles
 from .posterior import LIMIT, PEAK
-from .precision import FLOAT
 from .vectors import (
+    ELEMENT,
     LANES,
     at,
     load,
@@ -68,14 +67,13 @@ def choose_depth(rows: Array, offsets: Array, means: Array, factors: Array, cuto
     return best_depth
 
 
-_FLOAT = from_dtype(np.dtype(FLOAT))
 CHOOSE_DEPTH = by_geometry(
     choose_depth,
     lambda factors: (
-        reads(2, _FLOAT, "A"),
+        reads(2, ELEMENT, "A"),
         reads(1),
-        reads(2, _FLOAT),
-        factors.copy(_FLOAT),
+        reads(2, ELEMENT),
+        factors.copy(ELEMENT),
         types.float64,
     ),
 )

@@ -22,18 +22,19 @@ from numba.np.arrayobj import populate_array
 from .precision import FLOAT
 
 _FORMAT = np.finfo(FLOAT)
-_IS_DOUBLE = FLOAT is np.float64
+IS_DOUBLE = FLOAT is np.float64
+ELEMENT = from_dtype(_FORMAT.dtype)  # FLOAT as a numba type.
 _REGISTER_BITS = 512 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 256
 #: Two hardware registers, so that four vectors keep both multiply-add units busy.
 LANES = 2 * _REGISTER_BITS // _FORMAT.bits
 
 _DOUBLE = ir.DoubleType()
-_FLOAT = _DOUBLE if _IS_DOUBLE else ir.FloatType()
+_FLOAT = _DOUBLE if IS_DOUBLE else ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
 _BITS = ir.VectorType(ir.IntType(_FORMAT.bits), LANES)
 _FUSE = ("contract",)  # An instruction with no flags would get the kernel's, and be reordered.
 _MANTISSA_BITS = _FORMAT.nmant
-_EXP_TERMS, _LOG_TERMS = (10, 10) if _IS_DOUBLE else (6, 5)  # Enough for all but two digits.
+_EXP_TERMS, _LOG_TERMS = (10, 10) if IS_DOUBLE else (6, 5)  # Enough for all but two digits.
 
 
 class _VectorType(types.Type):
@@ -376,7 +377,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 def zeros(typing: Any, shape: Any, like: Any) -> Any:
     """Zeros of FLOAT if ``like`` is 0.0, or integers if it is 0."""
     is_float = types.unliteral(like) == types.float64
-    array_type, lower = _zeros(shape, from_dtype(_FORMAT.dtype) if is_float else types.int64)
+    array_type, lower = _zeros(shape, ELEMENT if is_float else types.int64)
     return array_type(_index(shape), types.unliteral(like)), lower
 
 

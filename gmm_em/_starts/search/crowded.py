@@ -62,10 +62,8 @@ class CrowdedSearch(Search):
             self.race = self._race_on(_FINER * self.size)
             leader = self.race.trial(winner_of(ranking).parameters).advance(FIRST_STEPS)
             ranking = self.race.improve([leader], _FINER_PATIENCE)
-        winner = winner_of(ranking)
-        if not self.data.grouped and shortlists_pay(
-            self.data.source, self.model.prepare(winner.parameters)
-        ):
+        densities = self.model.prepare(winner_of(ranking).parameters)
+        if not self.data.grouped and shortlists_pay(self.data.source.host_block, densities):
             start = self._truncated(winner_of(self._confirmed(ranking)))
         else:
             start = super()._start_from(ranking)

@@ -21,10 +21,8 @@ from gmm_em._starts.search.trials import SAME, Trial
 _FIRST_ROWS, _ROWS_PER_COMPONENT, _GROWTH, _MOST_ROWS = 4096, 32, 16, 2**17
 _STEPS, _MERGED_STEPS = 40, 12  # A merger needs fewer, as most components are settled.
 _PATIENCE = 2  # Mergers in a row that may lower the bound.
-_LONG_PATIENCE, _MOVES_PER_PATIENCE = (
-    9,
-    3,
-)  # Moves that may fail in a row, and in all as many times that.
+# Moves that may fail in a row, and in all as many times that.
+_LONG_PATIENCE, _MOVES_PER_PATIENCE = 9, 3
 _AT_ONCE = 8  # One component in so many is merged at a time, while that pays.
 _NEAR = 0.3  # In the bound. Trials stop when they gain less.
 

@@ -77,10 +77,8 @@ class Race:
             n_failures = 0 if self.move(ranking, n_failures) else n_failures + 1
             if n_failures == patience or ranking[0].error:
                 break
-            if self.is_crowded and not self.shows_groups(
-                ranking[0]
-            ):  # Tiles would gain without end.
-                break
+            if self.is_crowded and not self.shows_groups(ranking[0]):
+                break  # Tiles would gain without end.
             if self.is_crowded and n_failures and not ranking[0].has_little_overlap:
                 break
             if n_failures == 1 and not self.model.is_cautious and self.looks_right(ranking[0]):

@@ -11,7 +11,13 @@ from gmm_em._engine.stopping import MANY_COMPONENTS
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import fork_safe_openmp, serial_blas
-from gmm_em._starts.partitions import K_MEANS_ROUNDS, SEED_TRIES, k_means, k_means_in_parts
+from gmm_em._starts.partitions import (
+    K_MEANS_ROUNDS,
+    SEED_TRIES,
+    coarse_parts,
+    k_means,
+    k_means_in_parts,
+)
 
 _N_VIEWS = 4
 _CROWDED_ROUNDS, _QUICK_ROUNDS = 6, 2  # Of k-means, for many components.
@@ -86,9 +92,8 @@ def divisions(
 
     # k-means cannot see a spike within a cluster.
     spikes = [column.spike for column in subsample.spread_ties if column.spike is not None]
-    for index in rng.permutation(len(spikes))[
-        : count // _STARTS_PER_SPIKE if n_components > 1 else 0
-    ]:
+    n_tried = count // _STARTS_PER_SPIKE if n_components > 1 else 0
+    for index in rng.permutation(len(spikes))[:n_tried]:
         points, draws = subsample.standardised, rng.random((n_components - 1, SEED_TRIES))
         owners = k_means(
             points, subsample.weights * ~spikes[index], points[:0], draws, K_MEANS_ROUNDS
@@ -101,8 +106,9 @@ def quick_divisions(
 ) -> list[Array]:
     """Rough forms of the two divisions for many components: by k-means++, and by density."""
     points, seeds = view(subsample, 0, geometry, rng), _by_density(subsample, n_components, rng)
+    parts = coarse_parts(points, subsample.weights, seeds)
     return [
-        k_means_in_parts(points, subsample.weights, seeds, draws, _QUICK_ROUNDS)
+        k_means_in_parts(points, subsample.weights, parts, seeds, draws, _QUICK_ROUNDS)
         for draws in (rng.random((n_components, SEED_TRIES)), None)
     ]
 

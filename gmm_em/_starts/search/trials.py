@@ -69,7 +69,7 @@ class Trial:
         self.model = model = model.for_search(subsample.row_weight)
         is_costly = len(subsample.weights) * start.densities.cost > _LEAP_COST
         is_truncated = (
-            shortlists_pay(subsample.source, model.prepare(self.parameters))
+            shortlists_pay(subsample.block, model.prepare(self.parameters))
             and not subsample.has_gaps
         )
         self.shortlisted = Shortlisted(subsample.source, homes) if is_truncated else None
@@ -116,9 +116,8 @@ class Trial:
     @cached_property
     def likeliest(self) -> Likeliest:
         densities = self.model.prepare(self.parameters)
-        if self.shortlisted:
-            lines = self.shortlisted.ranking(densities)
-        else:
+        lines = self.shortlisted.ranking(densities) if self.shortlisted else None
+        if lines is None:
             lines = scoring.evaluate(self.subsample.source, densities, RANKING)
         first, second, peak, runner_up, score = lines.T
         first, second = first.astype(np.intp), second.astype(np.intp)
