@@ -148,7 +148,7 @@ def recovered(make, X, truth):
     """The mean over the seeds; NaN if a fit fails."""
     try:
         fits = [make(len(set(truth)), random_state=seed).fit(X) for seed in SEEDS]
-    except (ValueError, np.linalg.LinAlgError):
+    except ValueError, np.linalg.LinAlgError:
         return np.nan
     return np.mean([adjusted_rand_score(truth, fit.predict(X)) for fit in fits])
 

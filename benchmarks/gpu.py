@@ -51,7 +51,7 @@ def measure(xp, device, make, X, options):
     try:
         memory = extra_memory(xp, device, lambda: run(1))
         return (timed(run, 6)[0] - timed(run, 1)[0]) / 5, memory
-    except (MemoryError, getattr(xp, "OutOfMemoryError", MemoryError)):
+    except MemoryError, getattr(xp, "OutOfMemoryError", MemoryError):
         return np.nan, np.nan
 
 

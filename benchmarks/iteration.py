@@ -20,6 +20,7 @@ import numpy as np
 from common import TYPES, best_time, geometric_mean, print_header, print_machine, print_row
 from contestants import available
 from datasets import real, simulated
+lazy import matplotlib.pyplot as plt
 
 PEERS = ("pomegranate", "torchgmm", "gmmx", "armadillo", "mclust")
 MEMORY_CAP = 16 * 2**30
@@ -126,8 +127,6 @@ def compare(name, kind, X, k, path, arguments, product_rate):
 
 
 def draw_chart(speed_ups, path):
-    import matplotlib.pyplot as plt
-
     figure, ax = plt.subplots(figsize=(8, 1 + 0.45 * len(speed_ups)), layout="constrained")
     places, values = np.arange(len(speed_ups)), np.array(list(speed_ups.values()))
     labels = ["scikit-learn", "the fastest other library"][: 1 + (np.ptp(values, axis=1) > 0).any()]

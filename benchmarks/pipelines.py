@@ -23,6 +23,7 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.preprocessing import StandardScaler
+lazy import gmr
 
 from gmm_em import (
     EMGaussianMixture,
@@ -97,7 +98,7 @@ def classifier():
         for predict in contestants:
             try:
                 found[-1].append(np.mean(predict(X[:n], y[:n], X[n:]) == y[n:]))
-            except (ValueError, subprocess.SubprocessError):
+            except ValueError, subprocess.SubprocessError:
                 found[-1].append(np.nan)
         print_row(name, *found[-1])
     ours, *others = np.transpose(found)
@@ -109,8 +110,6 @@ def classifier():
 
 
 def regressor():
-    import gmr
-
     print_header("90 % intervals", "rows", "held-out rows covered")
     for n in 300, 2000, 20_000:
         rng = np.random.default_rng(n)

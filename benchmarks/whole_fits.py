@@ -18,6 +18,7 @@ from datasets import real, simulated
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
+lazy from vamm import Gaussian
 
 from gmm_em import EMGaussianMixture, Mixture, compile_kernels
 
@@ -134,8 +135,6 @@ def patches(rng):
         ours = EMGaussianMixture(k, covariance_type="diag", random_state=0)
         figures = [best_time(ours.fit, X, budget=0), ours.score(held_out)]
         if find_spec("vamm"):
-            from vamm import Gaussian
-
             peers = [Gaussian(k, X.shape[1], "diagonal") for _ in range(2)]
             figures.append(min(timed(peer.fit, X, rng=0)[0] for peer in peers))
             prior, means, variances = (getattr(peers[0], n) for n in ("prior", "means", "variance"))

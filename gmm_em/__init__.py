@@ -1,5 +1,7 @@
 """Gaussian mixtures fitted by EM: a fast, careful drop-in for scikit-learn's GaussianMixture."""
 
+import sys
+
 from gmm_em._backends.compiled import compile_kernels
 from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators.em import EMGaussianMixture
@@ -13,7 +15,7 @@ from gmm_em._tasks.imputer import MixtureImputer
 from gmm_em._tasks.outliers import MixtureOutlierDetector
 from gmm_em._tasks.regressor import MixtureRegressor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "EMGaussianMixture",
     "EMGaussianMixtureIC",
@@ -34,4 +36,4 @@ __all__ = [
 
 # Pickles then name the public module, and outlast any move of a private one.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    getattr(sys.modules[__name__], _name).__module__ = __name__

@@ -36,7 +36,7 @@ _MOST_POINTS = 5000  # More would only hide each other.
 _NOISE_COLOUR = 0.7, 0.7, 0.7, 1.0
 _MOST_COUNTED = 100_000
 _LEAST_SPAN = 0.01  # Of a history's axis, per row. Smaller changes are not worth a look.
-Chosen = Sequence[int | str] | int | str | None
+type Chosen = Sequence[int | str] | int | str | None
 
 
 class _View(NamedTuple):

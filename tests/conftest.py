@@ -1,6 +1,7 @@
 import os
 
 os.environ.setdefault("SCIPY_ARRAY_API", "1")  # Or scikit-learn skips one of its checks.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pytest

@@ -114,13 +114,12 @@ def test_host_arrays_take_the_compiled_pass_without_a_copy(library, X, monkeypat
     assert type(model.fit_predict(rows)) is type(rows)
 
 
-def test_an_array_with_no_mt_and_no_assignment(X, monkeypatch):
-    """As in CuPy 13 and in JAX."""
+def test_an_array_that_cannot_be_assigned_to(X, monkeypatch):
+    """As in JAX."""
     rows = devices.strict(X)
     monkeypatch.setattr(array_api, "_CHUNK_CELLS", 500)
     monkeypatch.setattr(in_memory, "_DEVICE_CELLS", 1000)
-    for name in "mT", "__setitem__":
-        monkeypatch.delattr(type(rows), name)
+    monkeypatch.delattr(type(rows), "__setitem__")
     for kind in CLASSIC:
         model = from_fixed_start(kind).fit(rows)
         assert_close(to_host(model.predict_proba(rows)), model.predict_proba(X))
@@ -132,3 +131,15 @@ def test_a_constant_column_is_measured_a_chunk_at_a_time(place, X, monkeypatch):
     monkeypatch.setattr(summary, "as_float64", lambda a: sizes.append(a.shape[0]) or as_float64(a))
     EMGaussianMixture().fit(place(np.column_stack([X, np.ones(400)]).astype(np.float32)))
     assert max(sizes) == 25
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("axes", [(), ("devices",), (None, "devices")])
+def test_jax_arrays_of_any_precision_on_any_devices(dtype, axes):
+    jax = pytest.importorskip("jax")
+    sharding = jax.NamedSharding(jax.make_mesh((2,), ("devices",)), jax.P(*axes))
+    rows = jax.device_put(jax.numpy.asarray(blobs(d=4)[0], dtype), sharding)
+    model, X = EMGaussianMixture(3, random_state=0), np.asarray(rows).astype(np.float32)
+    labels = model.fit(rows).predict(rows)
+    assert isinstance(labels, jax.Array)
+    np.testing.assert_array_equal(labels, model.fit_predict(X))

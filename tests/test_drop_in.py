@@ -6,6 +6,7 @@ import numpy as np
 import plain_em
 import pytest
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from support import CLASSIC, PARAMETERS, assert_close, assert_same_model, blobs
@@ -245,3 +246,14 @@ def test_private_methods_that_snippets_call(kind, X):
     assert ours._n_parameters() == peer._n_parameters()
     for name in "_estimate_log_prob", "_estimate_weighted_log_prob":
         assert_close(getattr(ours, name)(X), getattr(peer, name)(X))
+
+
+@pytest.mark.parametrize("init", SINGLE_ROWS)
+def test_a_start_on_single_rows_agrees_unless_a_row_is_equally_far_from_two(kind, init):
+    """The peer's rounding decides such a row, so iris is jittered to have none."""
+    if kind == "tied":
+        pytest.skip("The peer's start is not centred there; see docs/switching.md.")
+    X = load_iris().data + np.random.default_rng(0).uniform(-0.05, 0.05, (150, 4))
+    for seed in range(10):
+        ours, peer = twins(kind, init_params=init, random_state=seed)
+        assert_agree(ours.fit(X), peer.fit(X), X, first_bound=1)

@@ -25,6 +25,7 @@ import gmm_em
 from gmm_em import EMGaussianMixture
 from gmm_em._backends import compiled, passes
 from gmm_em._runtime import threads
+from gmm_em._starts.named import NAMED_STARTS
 from gmm_em._starts.partitions import k_means
 
 FIT_AND_PRINT = """
@@ -150,6 +151,11 @@ def fit_with_kmeans(seed):
     return EMGaussianMixture(3, init_params="kmeans", random_state=seed).fit(X).score(X)
 
 
+def fit_from(start):
+    X = blobs(50_000, 4)[0]
+    return EMGaussianMixture(3, init_params=start, tol=1e9, random_state=0).fit(X).score(X)
+
+
 def test_fits_in_several_threads_at_once():
     expected, limits = [fit_with_kmeans(seed) for seed in range(6)], threadpool_info()
     with ThreadPoolExecutor(3) as pool:
@@ -159,10 +165,16 @@ def test_fits_in_several_threads_at_once():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fit_after_a_fork():
-    expected = fit_with_kmeans(0)
+@pytest.mark.parametrize("start", ["auto", *NAMED_STARTS])
+def test_a_fit_after_a_fork(start):
+    expected = fit_from(start)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(fit_with_kmeans, (0,)).get(timeout=60) == expected
+        assert pool.apply_async(fit_from, (start,)).get(timeout=60) == expected
+
+
+def test_a_fit_when_every_import_is_lazy():
+    score = run_python(f"kind = 'diag'\n{FIT_AND_PRINT}", PYTHON_LAZY_IMPORTS="all")
+    assert -2.1 < float(score) < -2.0
 
 
 def test_an_interrupt_ends_the_pass_and_keeps_the_model(monkeypatch):

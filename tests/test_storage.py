@@ -176,3 +176,8 @@ def test_saving_keeps_the_mode_and_errors_name_the_path(X, path):
     for bad in path.parent, path.parent / "absent" / "model":
         with pytest.raises(OSError, match=f"'{re.escape(str(bad))}'$"):
             model.save(bad)
+
+
+def test_a_format_2_model_samples_the_arrow_types_that_it_was_fitted_to():
+    model = EMGaussianMixture.load(Path(__file__).parent / "data" / "format_2" / "arrow.npz")
+    assert list(map(str, model.sample(2)[0].schema.types)) == ["double", "large_string"]

@@ -13,6 +13,7 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.datasets import load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -352,3 +353,10 @@ def test_a_mixed_table_of_another_library_comes_out_in_pandas(make):
         imputer.set_output(transform="pandas").transform(table),
     ):
         assert (filled.dtypes[["a", "b", "c"]] == "float64").all()
+
+
+def test_a_warning_points_at_the_users_line():
+    X = np.repeat([[0.0, 1], [4, 2]], 30, axis=0)
+    with pytest.warns(ConvergenceWarning, match="distinct rows") as caught:
+        MixtureImputer(EMGaussianMixture(3)).fit_transform(X)
+    assert caught[0].filename == __file__

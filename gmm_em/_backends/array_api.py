@@ -20,17 +20,13 @@ from gmm_em._backends.records import (
 )
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
-from gmm_em._runtime.arrays import Array, as_float64, namespace, to_device, to_host
+from gmm_em._runtime.arrays import AnyArray, Array, as_float64, namespace, to_device, to_host
 
 _CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
 _PROBE = 256  # A matrix this wide is enough to show whether a GPU rounds float32 factors (TF32).
 
 
-def transposed(array: Array) -> Array:
-    return namespace(array).matrix_transpose(array)  # CuPy has .mT only from version 14.
-
-
-def _multiplies_fully(like: Array) -> bool:
+def _multiplies_fully(like: AnyArray) -> bool:
     """A GPU may cut the factors of a float32 product to three digits, as JAX has it by default."""
     values = to_device(np.full((_PROBE, _PROBE), 1 + 2.0**-20, np.float32), like)
     product = values @ to_device(np.eye(_PROBE, dtype=np.float32), like)
@@ -44,7 +40,7 @@ class _Model:
     products about it. Otherwise each component is centred on its own mean.
     """
 
-    def __init__(self, densities: Densities, like: Array) -> None:
+    def __init__(self, densities: Densities, like: AnyArray) -> None:
         self.xp = namespace(like)
         self.in_float32 = (
             densities.in_float32 and like.dtype == self.xp.float32 and _multiplies_fully(like)
@@ -80,22 +76,22 @@ class _Model:
         for chunk in block.chunks(height):
             yield chunk if self.in_float32 else chunk._replace(rows=as_float64(chunk.rows))
 
-    def deviances(self, chunk: Block) -> Array:
+    def deviances(self, chunk: Block) -> AnyArray:
         xp = self.xp
         if not self.is_compact:
             white = chunk.rows - self.means[:, None, :]
             if self.is_diagonal:
                 white *= self.precision_factors[:, None, :]
             else:
-                white = white @ transposed(self.precision_factors)
-            distances = transposed(xp.sum(white * white, axis=2))
+                white = white @ self.precision_factors.mT
+            distances = xp.sum(white * white, axis=2).mT
         elif self.is_diagonal:
             centred = chunk.rows - self.origin
-            distances = (centred * centred) @ transposed(self.precision_factors**2)
-            distances += centred @ transposed(self.slopes) + self.lengths
+            distances = (centred * centred) @ (self.precision_factors**2).mT
+            distances += centred @ self.slopes.mT + self.lengths
         else:
-            white = (chunk.rows - self.origin) @ transposed(self.precision_factors[0, ...])
-            distances = white @ transposed(self.slopes)
+            white = (chunk.rows - self.origin) @ self.precision_factors[0, ...].mT
+            distances = white @ self.slopes.mT
             distances += xp.sum(white * white, axis=1, keepdims=True)
             distances += self.lengths
         if self.offsets.shape[0] > self.means.shape[0]:  # A bad cell must spoil the background too.
@@ -105,7 +101,7 @@ class _Model:
         known = chunk.labels[:, None]
         return xp.where((known < 0) | (known == self.components), distances, math.inf)
 
-    def posterior(self, deviances: Array) -> tuple[Array, Array]:
+    def posterior(self, deviances: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Responsibilities (n, K) and log-densities (n, 1)."""
         xp = self.xp
         log_joint = self.offsets - 0.5 * deviances
@@ -135,21 +131,19 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
         responsibilities = responsibilities[:, :n_components]
         if is_pooled:
             centred = chunk.rows - device_centres
-            sums = transposed(responsibilities) @ centred
+            sums = responsibilities.mT @ centred
             if model.is_diagonal:
-                squares = transposed(responsibilities) @ (centred * centred)
+                squares = responsibilities.mT @ (centred * centred)
             else:
-                squares = (
-                    transposed(centred * xp.sum(responsibilities, axis=1, keepdims=True)) @ centred
-                )
+                squares = (centred * xp.sum(responsibilities, axis=1, keepdims=True)).mT @ centred
         else:
             centred = chunk.rows - device_centres[:, None, :]
-            weighted = centred * transposed(responsibilities)[:, :, None]
+            weighted = centred * responsibilities.mT[:, :, None]
             sums = xp.sum(weighted, axis=1)
             if model.is_diagonal:
                 squares = xp.sum(weighted * centred, axis=1)
             else:
-                squares = transposed(weighted) @ centred
+                squares = weighted.mT @ centred
                 squares = xp.sum(squares, axis=0) if densities.is_shared else squares
         sums = xp.concat([sums, xp.sum(responsibilities, axis=0)[:, None]], axis=1)
         totals += xp.concat(
@@ -171,7 +165,7 @@ def statistics(block: Block, densities: Densities, centres: Array, cutoff: float
 @np.errstate(all="ignore")
 def evaluate(
     block: Block, densities: Densities, centres: Array, wanted: int
-) -> tuple[Array, float]:
+) -> tuple[AnyArray, float]:
     """A line of output for each row, and the rows' log-likelihood."""
     model = _Model(densities, block.rows)
     xp = model.xp

@@ -58,7 +58,12 @@ class InFloat32:
         return passes.expect(self.source, densities, least, can_starve)
 
     def _summed(self, densities: Densities, scales: Array) -> Statistics:
-        rounded = Densities(*map(_rounded, densities[:3]))._replace(in_float32=True)
+        rounded = Densities(
+            _rounded(densities.offsets),
+            _rounded(densities.means),
+            _rounded(densities.precision_factors),
+            in_float32=True,
+        )
         centres = passes.choose_centres(rounded)
         if (
             len(centres) == 1

@@ -11,15 +11,16 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+lazy from numba.extending import get_cython_function_address
 
 from gmm_em._backends import compiled
-from gmm_em._runtime.arrays import Array, Value
+from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import interruptibly, ordered_reduce, serial_blas
 
 FEWEST_COLUMNS = 160
 
 
-def each(function: Callable[[int], Value], stack: Array) -> list[Value]:
+def each[Value](function: Callable[[int], Value], stack: Array) -> list[Value]:
     """The function's result for the position of each matrix, on several threads."""
 
     def run() -> list[Value]:
@@ -29,7 +30,7 @@ def each(function: Callable[[int], Value], stack: Array) -> list[Value]:
     return interruptibly(run, nanoseconds=stack.size * stack.shape[1] / 50)
 
 
-def cholesky(matrix: Array, out: Array, less: Array = 0.0) -> bool:
+def cholesky(matrix: Array, out: Array, less: Array | float = 0.0) -> bool:
     """Write the lower triangle L with L L' = matrix - diag(less). Tell whether it exists."""
     np.copyto(out, matrix, where=np.tri(len(out), dtype=bool))
     np.fill_diagonal(out, matrix.diagonal() - less)
@@ -63,7 +64,5 @@ def _call(name: str, options: list[bytes], matrix: Array) -> bool:
 
 @cache
 def _routine(name: str, n_arguments: int) -> Any:
-    from numba.extending import get_cython_function_address
-
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)

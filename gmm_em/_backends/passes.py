@@ -31,7 +31,7 @@ from gmm_em._backends.records import (
 from gmm_em._backends.statistics import NO_FLOOR, Statistics
 from gmm_em._data.blocks import Block, check_cells
 from gmm_em._data.sources import Source
-from gmm_em._runtime.arrays import Array, as_float64, namespace, to_device
+from gmm_em._runtime.arrays import AnyArray, Array, as_float64, namespace, to_device
 
 _FAR = -1e13  # Below this score, rounding starts to swamp the differences between components.
 _REACH = 1e6  # Times a model's extent. From there on, only a row's direction decides its component.
@@ -114,7 +114,7 @@ def block_statistics(
 
 def evaluator(
     densities: Densities, wanted: int, n_rows: float = math.inf
-) -> Callable[[Block], Array]:
+) -> Callable[[Block], AnyArray]:
     """A function that gives what is ``wanted`` for each row of a block: a number or a line."""
     is_wide = not densities.is_dense and densities.means.shape[1] >= _FEWEST_EXPANDED_FOR_SCORES
     may_expand = wanted != DISTANCES and (is_wide or densities.is_shared)  # Zero must be exact.
@@ -122,17 +122,17 @@ def evaluator(
     return partial(_evaluate, densities, centres, wanted)
 
 
-def evaluate(densities: Densities, wanted: int, block: Block) -> Array:
+def evaluate(densities: Densities, wanted: int, block: Block) -> AnyArray:
     """The same for a single block."""
     return evaluator(densities, wanted, block.rows.shape[0])(block)
 
 
-def completed(densities: Densities, block: Block) -> Array:
+def completed(densities: Densities, block: Block) -> AnyArray:
     """The rows with their gaps filled. That is done about each mean, so no origin is sought."""
     return _evaluate(densities, densities.means, COMPLETED, block)
 
 
-def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -> Array:
+def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -> AnyArray:
     backend = _backend_for(block)
     if wanted == COMPLETED and backend is array_api:  # Which takes no gaps.
         check_cells(block.rows)
@@ -155,7 +155,7 @@ def _backend_for(block: Block) -> ModuleType:
     return dispatch if isinstance(block.rows, np.ndarray) else array_api
 
 
-def _drawn_in(rows: Array, densities: Densities) -> Array:
+def _drawn_in(rows: AnyArray, densities: Densities) -> AnyArray:
     """Move far rows straight towards the model, to where the same component still wins."""
     xp, origin = namespace(rows), densities.origin
     sizes = 1 / np.abs(stacked(densities.precision_factors)).max(axis=1).min(axis=0)

@@ -19,7 +19,7 @@ from gmm_em._backends.statistics import NO_FLOOR, ROUGHLY, Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import Source
-from gmm_em._runtime.arrays import Array, Value
+from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import ordered_reduce
 
 _SHORTEST = 16  # On image patches, such a shortlist holds the runner-up of nine rows in ten.
@@ -75,23 +75,23 @@ class Shortlisted:
         self.n_passes = 0
 
     def expect(self, densities: Densities, least: Array, can_starve: bool) -> Statistics:
-        if self._renew(densities):
-            if found := on_shortlists(self.block, self.homes, self.shortlists, densities, least):
+        if lists := self._renewed(densities):
+            if found := on_shortlists(self.block, *lists, densities, least):
                 return found
             self.shortlists = None
         return passes.expect(self.source, densities, least, can_starve)
 
     def ranking(self, densities: Densities) -> Array | None:
         """Each row's RANKING, or None while passes are exact."""
-        if not self._renew(densities):
+        if not (lists := self._renewed(densities)):
             return None
         out = np.empty((len(self.block.rows), densities.line_length(RANKING)))
         rank = partial(dispatch.shortlisted_ranking, out)
-        _reduce(rank, self.block, self.homes, self.shortlists, densities)
+        _reduce(rank, self.block, *lists, densities)
         return out
 
-    def _renew(self, densities: Densities) -> bool:
-        """Make new shortlists if they are due, and tell whether there are any."""
+    def _renewed(self, densities: Densities) -> tuple[Array, Array] | None:
+        """The homes and the shortlists, made anew if that is due; None while passes are exact."""
         if self.n_passes % _RENEWAL == 0 or self.n_passes == 1:
             self.shortlists = _sufficient_shortlists(self.block, densities)
             if self.shortlists is None:
@@ -101,10 +101,12 @@ class Shortlisted:
                     passes.evaluator(densities, BEST), densities.cost, (), np.int64
                 )
         self.n_passes += 1
-        return self.shortlists is not None
+        if self.homes is None or self.shortlists is None:
+            return None
+        return self.homes, self.shortlists
 
 
-def _reduce(
+def _reduce[Value](
     function: Callable[..., Value],
     block: Block,
     homes: Array,

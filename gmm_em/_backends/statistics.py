@@ -29,7 +29,7 @@ class Statistics:
     log_likelihood: float
     noise_count: float = 0.0  # The sum of the background's responsibilities.
     is_accurate: bool = True  # False if moving the centres cancelled too many digits
-    level_counts: Array = None  # (K, levels), if there are categorical columns
+    level_counts: Array | None = None  # (K, levels), if there are categorical columns
 
     @classmethod
     def at_means(
@@ -44,7 +44,7 @@ class Statistics:
     def counts(self) -> Array:
         return self.sums[:, -1]
 
-    def __add__(self, other: Self) -> "Statistics":
+    def __add__(self, other: Self) -> Statistics:
         same = other if other.centres is self.centres else other.about(self.centres)
         return Statistics(
             self.centres,
@@ -57,7 +57,7 @@ class Statistics:
             else self.level_counts + same.level_counts,
         )
 
-    def __mul__(self, scale: float) -> "Statistics":
+    def __mul__(self, scale: float) -> Statistics:
         sums, squares = self.sums * scale, self.squares * scale
         return Statistics(
             self.centres,
@@ -68,7 +68,7 @@ class Statistics:
             level_counts=None if self.level_counts is None else self.level_counts * scale,
         )
 
-    def take(self, components: Array) -> "Statistics":
+    def take(self, components: Array) -> Statistics:
         """Those of these components, which must have their own centres."""
         squares = self.squares[components] if len(self.squares) == len(self.sums) else self.squares
         return replace(
@@ -79,13 +79,13 @@ class Statistics:
             level_counts=None if self.level_counts is None else self.level_counts[components],
         )
 
-    def about(self, centres: Array) -> "Statistics":
+    def about(self, centres: Array) -> Statistics:
         """The same rows, summed about other centres."""
         return self if np.array_equal(centres, self.centres) else self._moved(centres, False)
 
     def centred(
         self, if_empty: Array, least: Array = NO_FLOOR, in_float32: bool = False
-    ) -> "Statistics":
+    ) -> Statistics:
         """About the means, so that ``squares`` is the scatter.
 
         Digits lost far below the ``least`` variances, (d,) or (1,), do not count as lost.
@@ -94,7 +94,7 @@ class Statistics:
 
     def _moved(
         self, centres: Array, to_means: bool, least: Array = NO_FLOOR, in_float32: bool = False
-    ) -> "Statistics":
+    ) -> Statistics:
         centres, sums, squares = centres.copy(), self.sums.copy(), self.squares.copy()
         is_accurate = compiled.matrices.move_centres(
             self.sums, self.centres, stacked(self.squares), to_means, least, in_float32, centres,

@@ -12,9 +12,8 @@ from gmm_em._data.columns import Columns
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import RereadSource
 from gmm_em._data.tables import Table, float_type, read_table
-from gmm_em._runtime.arrays import Value
 
-Batches = Iterable[Any] | Callable[[], Iterable[Any]]
+type Batches = Iterable[Any] | Callable[[], Iterable[Any]]
 
 
 class BatchSource(RereadSource):
@@ -34,7 +33,7 @@ class BatchSource(RereadSource):
         if self.columns.categories:  # Only now are all the levels, and so the codes, known.
             self._expected, self._fingerprint = self.columns, None
 
-    def _read(self, function: Callable[[Block], Value], cost: float) -> Value | None:
+    def _read[Value](self, function: Callable[[Block], Value], cost: float) -> Value | None:
         # A batch is done before the next is read, since a reader may reuse its buffer.
         results = (ArraySource(block).reduce(function, cost) for block in self._blocks())
         first = next(results, None)

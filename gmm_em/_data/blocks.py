@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gmm_em._runtime.arrays import Array, as_float64, namespace, to_host
+from gmm_em._runtime.arrays import AnyArray, Array, as_float64, namespace, to_host
 
 
 class Block(NamedTuple):
-    rows: Array  # (n, d), of any numeric dtype and layout; NaN is a missing cell
-    weights: Array | None = None  # (n,) float64
-    labels: Array | None = None  # (n,) int64, -1 where unknown
+    rows: AnyArray  # (n, d), of any numeric dtype and layout; NaN is a missing cell
+    weights: AnyArray | None = None  # (n,) float64
+    labels: AnyArray | None = None  # (n,) int64, -1 where unknown
     start: int = 0  # the first row's position in the source
     codes: Array | None = None  # (n, categorical columns) int32: each cell's level, or -1
     n_levels: tuple[int, ...] = ()
@@ -28,7 +28,7 @@ class Block(NamedTuple):
         """Of rows in host memory: their weights, or ones if they have none."""
         return np.ones(len(self.rows)) if self.weights is None else self.weights
 
-    def take(self, which: Any) -> "Block":
+    def take(self, which: Any) -> Block:
         """The rows in a slice, under a boolean mask or, on the host, at some positions."""
         is_slice = isinstance(which, slice)
         if isinstance(which, np.ndarray) and which.dtype == bool:
@@ -42,17 +42,17 @@ class Block(NamedTuple):
             *self[5:],
         )
 
-    def chunks(self, height: int) -> Iterator["Block"]:
+    def chunks(self, height: int) -> Iterator[Block]:
         n = self.rows.shape[0]
         return (self.take(slice(first, min(first + height, n))) for first in range(0, n, height))
 
-    def counted(self) -> "Block":
+    def counted(self) -> Block:
         """The block without its rows of weight zero."""
         if self.weights is None or namespace(self.weights).all(is_counted := self.weights > 0):
             return self
         return self.take(is_counted)
 
-    def on_host(self) -> "Block":
+    def on_host(self) -> Block:
         weights, labels = (None if column is None else to_host(column) for column in self[1:3])
         return Block(to_host(as_float64(self.rows)), weights, labels, 0, *self[4:])
 
@@ -85,7 +85,7 @@ def by_column(values: Array, n_levels: tuple[int, ...]) -> list[Array]:
     return np.split(values, level_starts(n_levels)[1:], axis=-1)
 
 
-def check_cells(rows: Array) -> None:
+def check_cells(rows: AnyArray) -> None:
     xp = namespace(rows)
     if xp.any(xp.isinf(rows)):
         raise ValueError("Input X contains infinity or a value too large for dtype('float64').")

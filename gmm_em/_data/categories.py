@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gmm_em._data.arrow import plain
 from gmm_em._runtime.arrays import Array
 
 FROM_DTYPE = "from_dtype"
@@ -36,7 +37,7 @@ class Categories(NamedTuple):
 
     def merged(self, other: Self) -> Self:
         """With the levels of another part of the same table as well."""
-        return self._replace(levels=tuple(map(_union, self.levels, other.levels)))
+        return self._replace(levels=tuple(map(_union, self.levels, other.levels, strict=True)))
 
     def check_levels(self, n_rows: int) -> None:
         for position, count in zip(self.positions, self.n_levels, strict=True):
@@ -87,6 +88,7 @@ def encode(column: Any, levels: tuple[Any, ...] | None) -> tuple[Array, tuple[An
 def factorise(column: Any) -> tuple[Array, list[Any]]:
     """A series' or an array's distinct values in order, and each cell's position; -1 if null."""
     if isinstance(column, nw.Series):
+        column = plain(column)
         if column.implementation.is_pandas_like():
             codes, values = column.to_native().factorize(sort=True)
             return codes, values.tolist()

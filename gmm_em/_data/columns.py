@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gmm_em._data.arrow import plain
 from gmm_em._data.categories import NULL_TYPES, Categories
 from gmm_em._runtime.arrays import Array
 
@@ -20,7 +21,7 @@ class Columns(NamedTuple):
     categories: Categories | None = None
     categorical_features: Any = None  # How to find the categories of a table not yet read.
 
-    def take(self, positions: Any) -> "Columns":
+    def take(self, positions: Any) -> Columns:
         names, units = (part and tuple(part[j] for j in positions) for part in self[:2])
         return Columns(names, units)
 
@@ -34,7 +35,7 @@ class Columns(NamedTuple):
         return self.names if all(isinstance(name, str) for name in self.names or ()) else None
 
     @property
-    def whole(self) -> "Columns":
+    def whole(self) -> Columns:
         """With the names of all the table's columns."""
         return Columns(self.categories.names) if self.categories else self
 
@@ -42,7 +43,7 @@ class Columns(NamedTuple):
     def n_levels(self) -> tuple[int, ...]:
         return self.categories.n_levels if self.categories else ()
 
-    def check_names(self, found: "Columns", table: str = "X") -> None:
+    def check_names(self, found: Columns, table: str = "X") -> None:
         expected, names = self.feature_names, found.feature_names
         if expected and names and names != expected:
             raise ValueError(
@@ -87,6 +88,7 @@ def _cells(column: Any) -> tuple[Array, Array]:
     """The values, and where they are null though they may not show it."""
     if not isinstance(column, nw.Series):
         return np.ma.getdata(column, subok=False), np.ma.getmaskarray(column)
+    column = plain(column)
     if column.dtype.is_nested():
         raise ValueError(f"its dtype is {column.dtype}")
     if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type.

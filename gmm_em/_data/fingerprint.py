@@ -41,7 +41,7 @@ class Fingerprint:
             sizes = [to_host(weighted_sum(xp.abs(line), xp.abs(rows))) for line in lines]
         return cls(n_rows, sums, np.array(sizes))
 
-    def __add__(self, other: Self) -> "Fingerprint":
+    def __add__(self, other: Self) -> Fingerprint:
         with np.errstate(all="ignore"):
             sums, sizes = self.sums + other.sums, self.sizes + other.sizes
         return Fingerprint(self.n_rows + other.n_rows, sums, sizes)
@@ -69,5 +69,5 @@ class Fingerprinted:
     def of(cls, function: Callable[[Block], Any], is_first_pass: bool, block: Block) -> Self:
         return cls(function(block), Fingerprint.of(block, with_sizes=is_first_pass))
 
-    def __add__(self, other: Self) -> "Fingerprinted":
+    def __add__(self, other: Self) -> Fingerprinted:
         return Fingerprinted(self.result + other.result, self.fingerprint + other.fingerprint)

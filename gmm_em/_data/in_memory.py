@@ -13,7 +13,7 @@ from gmm_em._data.columns import Columns
 from gmm_em._data.sources import Source
 from gmm_em._data.tables import float_type, read_table
 from gmm_em._data.writing import with_gaps_filled
-from gmm_em._runtime.arrays import Array, Value, namespace
+from gmm_em._runtime.arrays import AnyArray, Array, namespace
 from gmm_em._runtime.memory import require_memory
 from gmm_em._runtime.threads import ordered_reduce
 
@@ -42,7 +42,7 @@ class ArraySource(Source):
     def dtype(self) -> type[np.floating]:  # type: ignore[override]
         return float_type(self.block.rows.dtype)
 
-    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+    def reduce[Value](self, function: Callable[[Block], Value], cost: float) -> Value:
         n = self.block.rows.shape[0]
         if not self.is_on_host:  # The pass cuts it, so that one result is sent back.
             return function(self.block)
@@ -52,8 +52,8 @@ class ArraySource(Source):
         return self._sum(function, height)
 
     def map(
-        self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
-    ) -> Array:
+        self, function: Callable[[Block], AnyArray], cost: float, line: tuple[int, ...], dtype: Any
+    ) -> AnyArray:
         rows = self.block.rows
         xp, n, width = namespace(rows), rows.shape[0], self.block.width + math.prod(line)
         height = self._height(cost, width) if self.is_on_host else _DEVICE_CELLS // width
@@ -91,7 +91,7 @@ class ArraySource(Source):
         )
         return math.ceil(n / n_blocks / _ROW_MULTIPLE) * _ROW_MULTIPLE
 
-    def _sum(self, function: Callable[[Block], Value], height: int) -> Value:
+    def _sum[Value](self, function: Callable[[Block], Value], height: int) -> Value:
         blocks = self.block.chunks(height)
         if self.threaded:
             return ordered_reduce(function, list(blocks))
@@ -109,7 +109,7 @@ class TableSource(ArraySource):
         super().__init__(self.table.block)
         self.columns, self.header = self.table.columns, self.table.header
 
-    def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
+    def with_gaps_filled(self, complete: Callable[[Block], AnyArray], cost: float) -> Any:
         completed = self.map(complete, cost, (self.block.width,), np.float64)
         if not self.is_on_host:  # Which allows no gaps.
             return namespace(completed).asarray(self.block.rows, copy=True)
@@ -125,13 +125,13 @@ class DerivedSource(ArraySource):
         super().__init__(block)
         self.columns, self.header = columns, header
 
-    def with_block(self, block: Block) -> "DerivedSource":
+    def with_block(self, block: Block) -> DerivedSource:
         return DerivedSource(block, self.columns, self.header)
 
-    def changed(self, **parts: Any) -> "DerivedSource":
+    def changed(self, **parts: Any) -> DerivedSource:
         return self.with_block(self.block._replace(**parts))
 
-    def take(self, which: Array) -> "DerivedSource":
+    def take(self, which: Array) -> DerivedSource:
         return self.with_block(self.block.take(which))
 
     @property
@@ -140,4 +140,5 @@ class DerivedSource(ArraySource):
 
     @property
     def labels(self) -> Array:
+        assert self.block.labels is not None
         return self.block.labels

@@ -9,6 +9,7 @@ from gmm_em._data.in_memory import TableSource
 from gmm_em._data.sources import Source
 from gmm_em._data.tables import as_array, as_column, as_frame, is_dask
 from gmm_em._runtime.arrays import is_foreign, namespace
+lazy from gmm_em._data.partitions import DaskSource
 
 
 def open_source(
@@ -22,8 +23,6 @@ def open_source(
     if isinstance(table, Source):
         return table
     if is_dask(table):
-        from gmm_em._data.partitions import DaskSource
-
         return DaskSource(table, weights, labels, expected)
     return TableSource(table, weights, labels, min_rows, expected)
 

@@ -9,6 +9,7 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
+lazy import pandas as pd
 
 from gmm_em._data.blocks import Block
 from gmm_em._data.categories import Categories
@@ -17,7 +18,7 @@ from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.sources import RereadSource
 from gmm_em._data.tables import float_type, read_numbers, read_table
 from gmm_em._data.writing import with_gaps_filled
-from gmm_em._runtime.arrays import Array, Value
+from gmm_em._runtime.arrays import AnyArray, Array
 
 _FAN_IN = 8  # Results that one task merges.
 
@@ -42,8 +43,8 @@ class DaskSource(RereadSource):
             self.columns = self.columns._replace(categories=reduce(Categories.merged, found))
 
     def map(
-        self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
-    ) -> Array:
+        self, function: Callable[[Block], AnyArray], cost: float, line: tuple[int, ...], dtype: Any
+    ) -> AnyArray:
         work = partial(_map_partition, function, cost, line, dtype, self.columns)
         labels = self.per_row["labels"]
         if not self.is_array and (labels is None or self._is_series(labels)):
@@ -57,7 +58,7 @@ class DaskSource(RereadSource):
             ]
         )
 
-    def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
+    def with_gaps_filled(self, complete: Callable[[Block], AnyArray], cost: float) -> Any:
         # Every partition must get the same dtypes, whichever of them has gaps.
         categorical = self.columns.categories.positions if self.columns.categories else ()
         dtypes = enumerate(() if self.is_array else self.table.dtypes)
@@ -72,7 +73,7 @@ class DaskSource(RereadSource):
         table = self.table.astype(self.dtype) if self.table.dtype.kind in "biu" else self.table
         return table.map_blocks(work, meta=table._meta)
 
-    def _read(self, function: Callable[[Block], Value], cost: float) -> Value | None:
+    def _read[Value](self, function: Callable[[Block], Value], cost: float) -> Value | None:
         # One node holds the function, and with it the model, for all the partitions.
         work = partial(_reduce_partition, function, cost, self.columns)
         node = dask.delayed(work, traverse=False)
@@ -168,7 +169,7 @@ def _find_levels(expected: Columns, part: Any) -> Categories | None:
     return read_table(part, min_rows=0, expected=expected).columns.categories
 
 
-def _reduce_partition(
+def _reduce_partition[Value](
     function: Callable[[Block], Value],
     cost: float,
     columns: Columns,
@@ -184,7 +185,7 @@ def _reduce_partition(
 
 
 def _map_partition(
-    function: Callable[[Block], Array],
+    function: Callable[[Block], AnyArray],
     cost: float,
     line: tuple[int, ...],
     dtype: Any,
@@ -199,8 +200,6 @@ def _map_partition(
         out = ArraySource(block, threaded=False).map(function, cost, line, dtype)
     if not hasattr(table, "index"):
         return out
-    import pandas as pd
-
     return pd.DataFrame(out, table.index) if line else pd.Series(out, table.index)
 
 
@@ -209,7 +208,7 @@ def _as_array(work: Callable[..., Any], *partition: Any) -> Array:
 
 
 def _fill_partition(
-    complete: Callable[[Block], Array],
+    complete: Callable[[Block], AnyArray],
     cost: float,
     columns: Columns,
     rewritten: list[int],

@@ -12,9 +12,9 @@ import numpy as np
 from gmm_em._data.blocks import Block, joined
 from gmm_em._data.columns import UNKNOWN, Columns
 from gmm_em._data.fingerprint import Fingerprint, Fingerprinted
-from gmm_em._runtime.arrays import Array, Value, as_float64, namespace, to_device, to_host
+from gmm_em._runtime.arrays import AnyArray, Array, as_float64, namespace, to_device, to_host
 
-Favour = Callable[[Block], Array]
+type Favour = Callable[[Block], AnyArray]
 
 _DRAW_COST = 5  # Nanoseconds a row.
 NO_WEIGHT = "sample_weight must contain at least one non-zero weight."
@@ -44,7 +44,7 @@ class RowTotals:
             -1 if labels is None else int(xp.max(labels)),
         )
 
-    def __add__(self, other: Self) -> "RowTotals":
+    def __add__(self, other: Self) -> RowTotals:
         return RowTotals(
             self.n_rows + other.n_rows,
             self.weight + other.weight,
@@ -80,16 +80,16 @@ class Source(ABC):
     is_derived = False  # From a table whose columns have been checked already.
 
     @abstractmethod
-    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+    def reduce[Value](self, function: Callable[[Block], Value], cost: float) -> Value:
         """The sum, in a fixed order, of the function's results on all non-empty blocks."""
 
     def map(
-        self, function: Callable[[Block], Array], cost: float, line: tuple[int, ...], dtype: Any
-    ) -> Array:
+        self, function: Callable[[Block], AnyArray], cost: float, line: tuple[int, ...], dtype: Any
+    ) -> AnyArray:
         """The function's results, each row's of shape ``line``, in one array like the rows'."""
         raise NotImplementedError
 
-    def with_gaps_filled(self, complete: Callable[[Block], Array], cost: float) -> Any:
+    def with_gaps_filled(self, complete: Callable[[Block], AnyArray], cost: float) -> Any:
         """A table of the kind that was opened, with the function's cells in its gaps."""
         raise NotImplementedError
 
@@ -127,10 +127,10 @@ class RereadSource(Source):
     _fingerprint: Fingerprint | None = None
 
     @abstractmethod
-    def _read(self, function: Callable[[Block], Value], cost: float) -> Value | None:
+    def _read[Value](self, function: Callable[[Block], Value], cost: float) -> Value | None:
         """As `reduce`, or None if there are no rows."""
 
-    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+    def reduce[Value](self, function: Callable[[Block], Value], cost: float) -> Value:
         first = self._fingerprint
         found = self._read(partial(Fingerprinted.of, function, not first), cost + self.n_features)
         if first:
@@ -171,11 +171,11 @@ class Unlabelled(Source):
     def totals(self) -> RowTotals:
         return self.source.totals
 
-    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+    def reduce[Value](self, function: Callable[[Block], Value], cost: float) -> Value:
         return self.source.reduce(partial(_without_labels, function), cost)
 
 
-def _without_labels(function: Callable[[Block], Value], block: Block) -> Value:
+def _without_labels[Value](function: Callable[[Block], Value], block: Block) -> Value:
     return function(block._replace(labels=None))
 
 
@@ -186,10 +186,10 @@ class Reweighted(Source):
         self.source, self.weights = source, weights
         self.n_features, self.dtype, self.totals = source.n_features, source.dtype, source.totals
 
-    def reduce(self, function: Callable[[Block], Value], cost: float) -> Value:
+    def reduce[Value](self, function: Callable[[Block], Value], cost: float) -> Value:
         return self.source.reduce(partial(_with_weights, function, self.weights), cost)
 
 
-def _with_weights(function: Callable[[Block], Value], weights: Array, block: Block) -> Value:
+def _with_weights[Value](function: Callable[[Block], Value], weights: Array, block: Block) -> Value:
     own = weights[block.start : block.start + block.rows.shape[0]]
     return function(block._replace(weights=to_device(own, block.rows)))

@@ -38,7 +38,9 @@ class Subsample:
         self.source = ArraySource(block)
         self.weights = block.row_weights
         self.row_weight = row_weight  # The weight that counts as one row of evidence.
-        self.origins: Array = None  # If these rows were spread out, the position of each before.
+        self.origins: Array | None = (
+            None  # If these rows were spread out, the position of each before.
+        )
         self.spread_ties: list[TiedColumn] = []  # Those that have been spread out in these rows.
 
     @property
@@ -51,7 +53,7 @@ class Subsample:
         return find_ties(self.block, self.row_weight, self._ranges) if self._ranges else []
 
     @cached_property
-    def spread(self) -> "Subsample":
+    def spread(self) -> Subsample:
         """These rows with their tied values spread out, so that nothing is won by a tie."""
         block, origins = spread_out(self.block, self.ties, self.row_weight)
         spread = Subsample(block, self.row_weight, self.is_everything)

@@ -23,7 +23,7 @@ class ColumnSummary:
     high: Array
 
     @classmethod
-    def of(cls, block: Block) -> "ColumnSummary":
+    def of(cls, block: Block) -> ColumnSummary:
         chunks = block.chunks(max(_CHUNK_CELLS // block.width, 1))
         return reduce(operator.add, map(cls._of_chunk, chunks))
 
@@ -42,6 +42,6 @@ class ColumnSummary:
         )
         return cls(*to_host(xp.stack(parts)))
 
-    def __add__(self, other: Self) -> "ColumnSummary":
+    def __add__(self, other: Self) -> ColumnSummary:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return ColumnSummary(self.counts + other.counts, self.weights + other.weights, low, high)

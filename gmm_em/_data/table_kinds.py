@@ -4,7 +4,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+lazy import pandas as pd
 
+from gmm_em._data import arrow
 from gmm_em._data.categories import as_level, level_array
 from gmm_em._data.columns import Columns, as_times
 from gmm_em._runtime.arrays import Array
@@ -43,14 +45,14 @@ def _describe_column(column: Any) -> dict[str, Any]:
     found |= {
         name: getattr(dtype, name) for name in ("time_unit", "time_zone") if hasattr(dtype, name)
     }
-    if column.implementation.is_pandas_like():
+    if (kind := arrow.arrow_type(column)) is not None:
+        found["arrow"] = arrow.type_as_text(kind)
+    elif column.implementation.is_pandas_like():
         native = column.to_native().dtype
         found["pandas"] = str(native)
         if hasattr(native, "categories"):
             found["categories"] = [as_level(value) for value in native.categories]
             found["ordered"] = bool(native.ordered)
-    elif column.implementation.is_pyarrow() and dtype == nw.String:
-        found["arrow"] = str(column.to_native().type)
     elif dtype == nw.Enum:
         found["categories"] = list(dtype.categories)
     return found
@@ -67,21 +69,21 @@ def _make_column(values: Array, unit: str | None, described: dict[str, Any], lib
     elif unit is not None and "Int" in name and "128" not in name:
         limits = np.iinfo(name.lower())
         values = np.rint(values).clip(limits.min, limits.max).astype(limits.dtype)
+    backend: Any = "pyarrow" if "arrow" in options else library
     series = nw.new_series(
-        "", values.tolist() if values.dtype == object else values, backend=library
+        "", values.tolist() if values.dtype == object else values, backend=backend
     )
     if zone := options.get("time_zone") if unit else None:
         series = series.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
     if unit is not None and name in ("Categorical", "Enum", "String", "Object", "Decimal"):
-        return series  # It was read as numbers, which its own dtype could not hold.
-    if in_arrow := options.get("arrow"):
-        return nw.from_native(series.to_native().cast(in_arrow), series_only=True)
+        # It was read as numbers, which its own dtype could not hold.
+        return nw.new_series("", values, backend=library)
+    if "arrow" in options:
+        return arrow.with_type(series, arrow.type_from_text(options["arrow"]), library != backend)
     if not in_pandas:
         is_text = unit is None and series.dtype == nw.String
         keeps_text = is_text and name not in ("Categorical", "Enum")
         return series if keeps_text else series.cast(getattr(nw, name)(**options))
-    import pandas as pd
-
     if "categories" in options:
         in_pandas = pd.CategoricalDtype(**options)
     return nw.from_native(series.to_native().astype(in_pandas), series_only=True)

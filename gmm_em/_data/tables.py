@@ -12,7 +12,15 @@ from gmm_em._data.blocks import Block
 from gmm_em._data.categories import Categories, categorical_positions, encode
 from gmm_em._data.columns import NUMBER, UNKNOWN, Columns, read_column
 from gmm_em._data.table_kinds import describe_table
-from gmm_em._runtime.arrays import Array, as_float64, is_foreign, namespace, to_device, to_host
+from gmm_em._runtime.arrays import (
+    Array,
+    as_float64,
+    device_of,
+    is_foreign,
+    namespace,
+    to_device,
+    to_host,
+)
 
 _DLPACK_HOST = (1, 3)  # Ordinary and pinned memory.
 _EXACT_IN_FLOAT32 = {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
@@ -110,9 +118,14 @@ def as_array(values: Any) -> Any:
     if is_foreign(values):
         if hasattr(values, "detach"):  # PyTorch exports no tensor that requires gradients.
             values = values.detach()
-        if values.__dlpack_device__()[0] in _DLPACK_HOST:
+        if values.device != device_of(values):  # JAX has spread it over several.
+            values = np.asarray(values)
+        xp = namespace(values)
+        if isinstance(values, np.ndarray) or values.__dlpack_device__()[0] in _DLPACK_HOST:
             with suppress(RuntimeError):  # A simulated device says CPU, and then refuses.
-                return np.asarray(values.float() if "bfloat16" in str(values.dtype) else values)
+                return np.asarray(
+                    xp.astype(values, xp.float32) if "bfloat16" in str(values.dtype) else values
+                )
         return values
     if isinstance(values, Sequence) and np.ma.MaskedArray in map(type, values):
         return np.ma.stack(list(values))

@@ -11,7 +11,7 @@ from gmm_em._data.grouping import grouped
 from gmm_em._data.sources import NO_WEIGHT, Favour, Source
 from gmm_em._data.subsample import SCARCE, Subsample
 from gmm_em._data.summary import ColumnSummary
-from gmm_em._runtime.arrays import Array, Value, as_float64, namespace
+from gmm_em._runtime.arrays import Array, as_float64, namespace
 
 SMALL_SUBSAMPLE = 2048  # Rows that show the columns' scales.
 ENOUGH_CELLS = 128  # To show the spread of a scarce column, or of a rare cluster.
@@ -72,7 +72,7 @@ class TrainingData:
     def forget_subsamples(self) -> None:
         self._subsamples.clear()
 
-    def remembered(self, measure: Callable[..., Value], *arguments: Any) -> Value:
+    def remembered[Value](self, measure: Callable[..., Value], *arguments: Any) -> Value:
         """``measure(self, *arguments)``, found only once."""
         if (key := (measure, *arguments)) not in self._remembered:
             self._remembered[key] = measure(self, *arguments)

@@ -1,11 +1,12 @@
 """From numbers back to the kind of table that the user holds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gmm_em._data import arrow
 from gmm_em._data.categories import as_level, factorise
 from gmm_em._data.columns import NUMBER, as_times, read_column
 from gmm_em._data.tables import Table, as_array, as_frame
@@ -28,9 +29,13 @@ def with_gaps_filled(
     if (frame := as_frame(original)) is not None:
         positions = np.flatnonzero(is_gap.any(axis=0)) if rewritten is None else rewritten
         columns = [
-            _filled(frame[:, places[j]], is_gap[:, j], completed[:, j], units[j]) for j in positions
+            _rewritten(_filled, frame[:, places[j]], is_gap[:, j], completed[:, j], units[j])
+            for j in positions
         ]
-        columns += [_with_levels(frame[:, j], *rest) for j, *rest in level_columns]
+        columns += [
+            _rewritten(_with_levels, frame[:, j], levels, codes)
+            for j, levels, codes in level_columns
+        ]
         result = frame.clone().with_columns(columns)
         native = result.to_native()
         if frame.implementation.is_pyarrow() and result.schema != frame.schema:
@@ -55,16 +60,28 @@ def with_gaps_filled(
     return in_library_of(original, filled)
 
 
+def _rewritten(fill: Callable[..., Any], column: Any, *arguments: Any) -> Any:
+    """``fill(column, *arguments)``. An Arrow column keeps its type, unless it must become float."""
+    if (kind := arrow.arrow_type(column)) is None:
+        return fill(column, *arguments)
+    filled = fill(cells := arrow.plain(column), *arguments)
+    kind = kind if filled.dtype == cells.dtype else arrow.arrow_type(filled)
+    return arrow.with_type(filled, kind, not column.implementation.is_pyarrow()).alias(column.name)
+
+
 def _filled(column: Any, is_gap: Array, completed: Array, unit: str) -> Any:
     def series(values: Array) -> Any:
         return nw.new_series("", values, backend=column.implementation).alias(column.name)
 
-    dtype, fills = column.dtype, series(_like(column, completed, unit))
+    values, gaps = _like(column, completed, unit), np.flatnonzero(is_gap)
+    dtype, fills = column.dtype, series(values)
+    if values.dtype.kind in "mM" and dtype == nw.Object:
+        return column.scatter(gaps, series(values[is_gap].astype(object)))
     if not (dtype.is_temporal() or (dtype.is_float() and fills.dtype.is_float())):
         return fills
     if getattr(dtype, "time_zone", None):
         fills = fills.dt.replace_time_zone("UTC").dt.convert_time_zone(dtype.time_zone)
-    return column.scatter(np.flatnonzero(is_gap), fills.cast(dtype).filter(series(is_gap)))
+    return column.scatter(gaps, fills.cast(dtype).filter(series(is_gap)))
 
 
 def _with_levels(column: Any, levels: tuple[Any, ...], codes: Array) -> Any:
@@ -81,12 +98,7 @@ def _with_levels(column: Any, levels: tuple[Any, ...], codes: Array) -> Any:
         return nw.from_native(native, series_only=True)
     dtype = column.dtype
     plain = column.cast(nw.String) if dtype in (nw.Categorical, nw.Enum) else column
-    fills = nw.new_series("", values, plain.dtype, backend=column.implementation)
-    filled = plain.scatter(np.flatnonzero(is_null), fills).cast(dtype)
-    if column.implementation.is_pyarrow():  # Which has several types for each of narwhals's.
-        native = filled.to_native().cast(column.to_native().type)
-        return nw.from_native(native, series_only=True).alias(column.name)
-    return filled
+    return plain.scatter(np.flatnonzero(is_null), values).cast(dtype)
 
 
 def _level_fills(column: Any, levels: tuple[Any, ...], codes: Array) -> tuple[Array, list[Any]]:

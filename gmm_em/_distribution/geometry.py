@@ -41,7 +41,7 @@ class Geometry(ABC):
     def to_public(self, stack: Array, n_components: int, d: int) -> Array:
         return stack.reshape(self.public_shape(n_components, d))
 
-    def convert(self, stack: Array, origin: "Geometry", weights: Array, d: int) -> Array:
+    def convert(self, stack: Array, origin: Geometry, weights: Array, d: int) -> Array:
         """The nearest covariances of this geometry to those of another."""
         out = np.empty(self.stack_shape(len(weights), d))
         out[...] = self._nearest(stack, origin, weights, d)
@@ -68,7 +68,7 @@ class Geometry(ABC):
         return self.outer(vectors)
 
     @abstractmethod
-    def _nearest(self, stack: Array, origin: "Geometry", weights: Array, d: int) -> Array: ...
+    def _nearest(self, stack: Array, origin: Geometry, weights: Array, d: int) -> Array: ...
 
     @abstractmethod
     def diagonals(self, stack: Array) -> Array:

@@ -16,7 +16,7 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 
 
-def impute(source: Source, densities: Densities, limits: Array = None) -> Any:
+def impute(source: Source, densities: Densities, limits: Array | None = None) -> Any:
     """The source's own kind of table, with conditional means and the likeliest levels."""
     densities = densities._replace(background=None)  # Which knows nothing of a missing cell.
     return source.with_gaps_filled(partial(_likeliest, densities, limits=limits), densities.cost)
@@ -30,7 +30,7 @@ def impute_at_random(source: Source, parameters: Parameters, seed: list[int]) ->
         return source.with_gaps_filled(complete, 3 * parameters.densities.cost)
 
 
-def _likeliest(densities: Densities, block: Block, limits: Array = None) -> Array:
+def _likeliest(densities: Densities, block: Block, limits: Array | None = None) -> Array:
     rows = passes.completed(densities, block)
     rows = rows if limits is None else rows.clip(*limits, out=rows)
     if block.codes is None:

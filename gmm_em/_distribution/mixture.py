@@ -136,7 +136,7 @@ class Mixture:
         """Rows (n, d) in random order, and the component (n,) of each."""
         return sampling.draw(*self._parameters[:4], n, random_state, np.float64)
 
-    def marginal(self, columns: ArrayLike) -> "Mixture":
+    def marginal(self, columns: ArrayLike) -> Mixture:
         """The mixture of these columns, by name or position, in the order asked."""
         kept = self._positions(columns)
         if len(kept) == 0:
@@ -148,7 +148,7 @@ class Mixture:
         return mixture_of(parameters, self._columns.take(kept))
 
     @default_errstate
-    def condition(self, columns: ArrayLike, values: ArrayLike) -> "Mixture":
+    def condition(self, columns: ArrayLike, values: ArrayLike) -> Mixture:
         """The mixture of the other columns, in their order, given one point's values in these."""
         given = self._positions(columns)
         others = np.setdiff1d(np.arange(self.means.shape[1]), given)

@@ -23,7 +23,7 @@ class Parameters(NamedTuple):
     geometry: Geometry
     densities: Densities
     is_feasible: bool = False  # Known to meet the constraint and the floor, as an M-step's do.
-    levels: Array = None  # (K, levels): the probabilities of any categorical columns
+    levels: Array | None = None  # (K, levels): the probabilities of any categorical columns
 
     @classmethod
     def of(
@@ -33,7 +33,7 @@ class Parameters(NamedTuple):
         covariances: Array,
         geometry: Geometry,
         is_feasible: bool = False,
-        levels: Array = None,
+        levels: Array | None = None,
     ) -> Self:
         """Factor the covariances. Weights must be positive."""
         if (found := _factored(weights, means.shape[1], covariances)) is None:
@@ -43,18 +43,18 @@ class Parameters(NamedTuple):
             levels
         )
 
-    def with_levels(self, levels: Array) -> Self:
+    def with_levels(self, levels: Array | None) -> Self:
         if levels is None:
             return self
         return self._replace(
             levels=levels, densities=self.densities._replace(level_logs=np.log(levels))
         )
 
-    def changed(self, **values: Array) -> "Parameters":
+    def changed(self, **values: Any) -> Parameters:
         """With other weights, means or covariances."""
         return Parameters.of(*self._replace(**values)[:4], levels=self.levels)
 
-    def take(self, components: Any) -> "Parameters":
+    def take(self, components: Any) -> Parameters:
         """These components, in this order."""
         geometry, (offsets, means, factors) = self.geometry, self.densities[:3]
         densities = Densities(
@@ -65,7 +65,7 @@ class Parameters(NamedTuple):
             self.weights[components], densities.means, covariances, geometry, densities
         ).with_levels(None if self.levels is None else self.levels[components])
 
-    def converted(self, geometry: Geometry) -> "Parameters":
+    def converted(self, geometry: Geometry) -> Parameters:
         weights, means, covariances, origin = self[:4]
         covariances = geometry.convert(covariances, origin, weights, means.shape[1])
         return Parameters.of(weights, means, covariances, geometry, levels=self.levels)

@@ -93,9 +93,10 @@ def deviations(
 
 
 def draw_levels(
-    levels: Array, n_levels: tuple[int, ...], owners: Array, rng: np.random.Generator
+    levels: Array | None, n_levels: tuple[int, ...], owners: Array, rng: np.random.Generator
 ) -> Array:
     """Codes for the categorical columns. The noise, whose rows are -1, favours no level."""
+    assert levels is not None
     codes = np.empty((len(owners), len(n_levels)), np.int32)
     columns = by_column(np.vstack([levels, even_probabilities(n_levels)]), n_levels)
     for k, own in _members(owners):

@@ -10,13 +10,15 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import BEST, CERTAINTY, N_NUMBERS, SCORES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import NO_WEIGHT, Source, Unlabelled
-from gmm_em._runtime.arrays import Array, namespace
+from gmm_em._runtime.arrays import AnyArray, Array, namespace
 
 _NEARLY_ONE = 1e-4  # Weights that sum to within this of one were normalised.
 CRITERIA = ("aic", "bic", "icl")
 
 
-def evaluate(source: Source, densities: Densities, wanted: int, dtype: Any = np.float64) -> Array:
+def evaluate(
+    source: Source, densities: Densities, wanted: int, dtype: Any = np.float64
+) -> AnyArray:
     """One of the passes' outputs for every row."""
     line = () if wanted < N_NUMBERS else (densities.line_length(wanted),)
     function = passes.evaluator(densities, wanted, source.n_rows_at_hand)

@@ -28,7 +28,7 @@ _NUMBERS_PER_COLUMN = 300  # A dot product this long wakes BLAS's threads as a c
 
 
 #: Recent moves, each with the change that it made in the slopes, and the curvature along it.
-Memory = Sequence[tuple[Array, Array, float]]
+type Memory = Sequence[tuple[Array, Array, float]]
 
 
 class Accelerator:

@@ -14,7 +14,7 @@ from gmm_em._engine.acceleration import Accelerator
 from gmm_em._models.protocol import Model, Step
 
 #: A source, or one with a quicker E-step of its own.
-Rows = Source | Shortlisted | InFloat32
+type Rows = Source | Shortlisted | InFloat32
 
 
 def em_step(source: Rows, model: Model, parameters: Parameters) -> Step:

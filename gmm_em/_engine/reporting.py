@@ -1,8 +1,10 @@
-"""What ``verbose`` shows."""
+"""Who is told of each step of a fit, and what ``verbose`` shows."""
 
 import math
 from time import perf_counter
 from typing import Any
+
+lazy from tqdm.auto import tqdm
 
 
 class Reporter:
@@ -61,8 +63,6 @@ class ProgressBar(Reporter):
 
 
 def progress_bar(shown: bool = True, **options: Any) -> Any:
-    from tqdm.auto import tqdm
-
     return tqdm(disable=not shown, **options)
 
 

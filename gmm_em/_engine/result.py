@@ -26,5 +26,9 @@ class Result:
     warning: str = ""  # What is wrong with it.
 
     @property
+    def is_final(self) -> bool:
+        return self.stop is not Stop.NOT_YET or not self.history
+
+    @property
     def objective(self) -> float:
         return self.history[-1] if self.history else -math.inf

@@ -21,7 +21,7 @@ class Beginning(NamedTuple):
     memory: Memory = ()
     has_spare: Callable[[Step], bool] | None = None  # Asked of a run that turns out slow.
     #: Given a run's last step, where to begin again if the run has gone astray.
-    instead: Callable[[Step], "Beginning | None"] = lambda step: None
+    instead: Callable[[Step], Beginning | None] = lambda step: None
 
 
 class Start(ABC):

@@ -16,7 +16,7 @@ from gmm_em._models.protocol import Model, Step
 from gmm_em._runtime.arrays import Array, namespace
 
 #: Given the objective at each pass so far and the last step, whether to stop.
-Rule = Callable[[list[float], Step], bool]
+type Rule = Callable[[list[float], Step], bool]
 
 # What tol="auto" means for each ``stop_on``, and for a first comparison of fits.
 AUTO_TOL = {"likelihood": 1e-6, "relative": 1e-8, "responsibilities": 1e-4}

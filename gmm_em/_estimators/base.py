@@ -1,7 +1,6 @@
 """The fitting half of a mixture estimator: scikit-learn's protocol around the engine."""
 
 import os
-import warnings
 import zlib
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
@@ -28,12 +28,14 @@ from gmm_em._engine.reporting import Reporter, reporter_for
 from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.start import Beginning, Start
 from gmm_em._estimators import conversion, storage
+from gmm_em._estimators.callbacks import Follower
 from gmm_em._estimators.fitted import FittedMixture
 from gmm_em._estimators.plan import Plan
 from gmm_em._estimators.streaming import IMPORTED, state_after_fit, step_online, without_statistics
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
+from gmm_em._runtime.warning import warn
 from gmm_em._starts.request import StartRequest
 from gmm_em._starts.search.effort import Effort
 
@@ -56,6 +58,7 @@ class BaseMixture(FittedMixture):
     verbose: int | str
     verbose_interval: int
 
+    @with_callbacks
     @default_errstate
     def fit(
         self,
@@ -63,6 +66,7 @@ class BaseMixture(FittedMixture):
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Fit by EM. If that fails, an earlier fit stays as it was.
 
@@ -75,9 +79,13 @@ class BaseMixture(FittedMixture):
             How many times each row counts.
         labels : array-like of shape (n,), optional
             Each row's component where it is known, else -1.
+        **params
+            With metadata routing, what the callbacks request, such as ``X_val``.
         """
-        return self._fit(self._open_to_fit(X, sample_weight, labels))
+        with self._followed(X, y, sample_weight, params) as follower:
+            return self._fit(self._open_to_fit(X, sample_weight, labels), follower=follower)
 
+    @with_callbacks
     @default_errstate
     def fit_predict(
         self,
@@ -85,10 +93,12 @@ class BaseMixture(FittedMixture):
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
+        **params: Any,
     ) -> Array:
         """`fit`, and return each row's component, (n,)."""
         source = self._open_to_fit(X, sample_weight, labels)
-        self._fit(source)
+        with self._followed(X, y, sample_weight, params) as follower:
+            self._fit(source, follower=follower)
         found = self.labels_.copy() if hasattr(self, "labels_") else self._assign(source)
         return in_library_of(X, found)
 
@@ -108,16 +118,17 @@ class BaseMixture(FittedMixture):
         with closing(steps):  # NumPy's error state must not leak to the caller between steps.
             yield from iter(default_errstate(partial(next, steps, None)), None)
 
-    def _steps(self, X: Any, sample_weight: Any, labels: Any) -> Generator[FitStep, None, None]:
+    def _steps(self, X: Any, sample_weight: Any, labels: Any) -> Generator[FitStep]:
         source = self._open_to_fit(X, sample_weight, labels)
         with self._fitting(source) as (data, plan, start, reporter):
             for result in fit_in_steps(data, start, plan.stopping, reporter):
                 self._keep(result, data, plan, start)
-                if result.stop is not Stop.NOT_YET or not result.history:
+                if result.is_final:
                     self._finish(result, data)
                 if result.history:
                     yield FitStep(self.n_iter_, self.mixture_, float(self.lower_bound_))
 
+    @with_callbacks
     @default_errstate
     def fit_batches(self, batches: Batches) -> Self:
         """Fit by exact EM to data that is read again at each iteration.
@@ -127,8 +138,10 @@ class BaseMixture(FittedMixture):
         batches : collection, or function that returns a fresh iterator
             Each batch is a table (n, d), or a tuple of a table and its weights (n,).
         """
-        return self._fit(BatchSource(batches, self._start_columns()))
+        with self._followed(None, None, None, {}) as follower:
+            return self._fit(BatchSource(batches, self._start_columns()), follower=follower)
 
+    @with_callbacks
     @default_errstate
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
@@ -139,7 +152,7 @@ class BaseMixture(FittedMixture):
         source = open_source(
             X, sample_weight, None, 0 if is_fitted else self._fewest_rows(), expected
         )
-        with rolled_back_on_failure(self):
+        with self._followed(X, y, sample_weight, {}, 0), rolled_back_on_failure(self):
             if is_fitted:
                 self._step_online(source)
             else:
@@ -189,10 +202,15 @@ class BaseMixture(FittedMixture):
     @abstractmethod
     def _plan(self, source: Source) -> Plan: ...
 
-    def _fit(self, source: Source, effort: Effort | None = None) -> Self:
+    def _fit(
+        self, source: Source, effort: Effort | None = None, follower: Follower | None = None
+    ) -> Self:
         """With an ``effort``, a quick fit for another estimator's use: no labels or warnings."""
         with shared_helpers(), self._fitting(source, effort) as (data, plan, start, reporter):
-            result = fit(data, start, plan.stopping, reporter)
+            if follower:
+                result = _followed_fit(follower, data, plan, start, reporter)
+            else:
+                result = fit(data, start, plan.stopping, reporter)
             self._keep(result, data, plan, start)
             if not effort:
                 self._finish(result, data)
@@ -253,7 +271,7 @@ class BaseMixture(FittedMixture):
             data.forget_subsamples()  # To make room for the labels.
             self.labels_ = self._assign(data.source)
         if result.warning:
-            warnings.warn(result.warning, ConvergenceWarning, stacklevel=5)
+            warn(result.warning, ConvergenceWarning)
 
     def _assign(self, source: Source) -> Array:
         return scoring.evaluate(source, self._densities(), BEST)
@@ -290,7 +308,7 @@ class BaseMixture(FittedMixture):
         self._check_same_model(plan, source, "partial_fit")
         if source.totals.n_rows == 0:
             return
-        state, dtype = IMPORTED | getattr(self, "_stream", {}), self._dtype()
+        state, dtype = {**IMPORTED, **getattr(self, "_stream", {})}, self._dtype()
         if state.get("checksum") != self._checksum():  # The attributes were edited by hand.
             state = without_statistics(state)
         parameters = self._carried_on(plan, state["weight"] + source.totals.weight)
@@ -303,12 +321,25 @@ class BaseMixture(FittedMixture):
         self.converged_ = False
 
 
+def _followed_fit(
+    follower: Follower, data: TrainingData, plan: Plan, start: Start, reporter: Reporter
+) -> Result:
+    """Each iteration of the winning run is a task, after which a callback may stop the fit."""
+    follower.begin_subtask("iteration")
+    for result in fit_in_steps(data, start, plan.stopping, reporter):
+        keep = partial(BaseMixture._keep, result=result, data=data, plan=plan, start=start)
+        if follower.end(keep) or result.is_final:
+            break
+        follower.begin_subtask("iteration")
+    return result
+
+
 @contextmanager
 def rolled_back_on_failure(estimator: Any) -> Iterator[None]:
     earlier = dict(vars(estimator))
     try:
         yield
-    except (Exception, KeyboardInterrupt):
+    except Exception, KeyboardInterrupt:
         vars(estimator).clear()
         vars(estimator).update(earlier)
         raise

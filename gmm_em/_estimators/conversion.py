@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
+lazy from sklearn import mixture
 
 from gmm_em._distribution.mixture import Mixture, parameters_of
 from gmm_em._models.covariance_models import covariance_model
@@ -78,8 +79,6 @@ def from_parameters(
 
 
 def _peer_of(estimator: Any) -> Any:
-    from sklearn import mixture
-
     return getattr(mixture, estimator._peer)
 
 

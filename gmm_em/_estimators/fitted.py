@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, SCORES, Densities
-from gmm_em._data.blocks import by_column
 from gmm_em._data.categories import Categories, level_array
 from gmm_em._data.columns import Columns
 from gmm_em._data.opening import open_source
@@ -24,16 +23,24 @@ from gmm_em._distribution.mixture import Mixture, mixture_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
 from gmm_em._distribution.sampling import seed_from
+from gmm_em._estimators.callbacks import FollowedMixin
 from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._inference.summary import Summary, summarise
 from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model
 from gmm_em._models.regularisers import Ridge, float32_floor
-from gmm_em._runtime.arrays import Array, default_errstate, in_library_of, is_foreign, to_device
+from gmm_em._runtime.arrays import (
+    AnyArray,
+    Array,
+    default_errstate,
+    in_library_of,
+    is_foreign,
+    to_device,
+)
 
 
-class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
+class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEstimator):
     """Reads the attributes afresh at each call, since people assign and edit them."""
 
     covariance_type: str
@@ -172,7 +179,7 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         return tags
 
     @default_errstate
-    def _evaluate(self, X: Any, wanted: int) -> Array:
+    def _evaluate(self, X: Any, wanted: int) -> AnyArray:
         source, densities = self._open(X)
         dtype = self._dtype() if source.dtype == np.float32 else np.float64
         return in_library_of(X, scoring.evaluate(source, densities, wanted, dtype))
@@ -211,7 +218,7 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
     def _fitted_type(self) -> str:
         return getattr(self, "_fitted_as", [self.covariance_type])[0]
 
-    def _levels(self) -> Array:
+    def _levels(self) -> Array | None:
         """The probabilities of all the categorical columns side by side, or None."""
         if not (columns := getattr(self, "category_probabilities_", None)):
             return None
@@ -225,7 +232,7 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(as_floats(self.weights_, "weights_"))
 
-    def _uncertainty_penalties(self) -> Array:
+    def _uncertainty_penalties(self) -> Array | float:
         """What is taken off each component's log-density because its parameters are uncertain."""
         return 0.0
 
@@ -353,10 +360,7 @@ class FittedMixture(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
         weights = model.expected_weights(parameters) if model else weights
         self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
-        levels = model and model.levels
-        self.category_probabilities_ = (
-            [c.copy() for c in by_column(parameters.levels, levels.n_levels)] if levels else []
-        )
+        self.category_probabilities_ = model.level_probabilities(parameters) if model else []
         self._fitted_as = self.covariance_type, n_components, d
         for name in "noise_weight_", "_noise":
             self.__dict__.pop(name, None)

@@ -34,7 +34,6 @@ from gmm_em._models.given import NOTHING_FIXED, NOTHING_GIVEN, Fixed, Given, Hel
 from gmm_em._models.levels import AUTO_SMOOTHING, LEAST_SMOOTHING, LevelModel
 from gmm_em._models.prior import Prior, pseudo_rows
 from gmm_em._models.regularisers import choose_regulariser
-from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
 from gmm_em._starts.choice import choose_start
 from gmm_em._starts.moments import sample_moments
@@ -47,7 +46,7 @@ _INITIAL_VALUES = {
     "means": "means_init",
     "covariances": "precisions_init",
 }
-Measures = dict[str, Array]
+type Measures = dict[str, Any]
 _COPIES = 8  # Of the parameters, with their factors and sums, that even plain EM holds at once.
 
 
@@ -249,7 +248,7 @@ def _fixed(
             positions.dtype.kind in "iu"
             and -n_components <= positions.min() <= positions.max() < n_components
         )
-        read.require("fixed", is_valid, expected)
+        read.require("fixed", bool(is_valid), expected)
         if (values := getattr(given, name)) is None:
             raise ValueError(f"fixed holds {name!r}, so {_INITIAL_VALUES[name]} must be given.")
         is_fixed = np.isin(np.arange(n_components), positions % n_components)

@@ -1,15 +1,15 @@
 """EMGaussianMixtureIC: choosing the number of components and the covariance model."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from functools import wraps
+from functools import partial, wraps
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin, clone
+from sklearn.callback import with_callbacks
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gmm_em._data.opening import open_source
@@ -21,6 +21,7 @@ from gmm_em._engine.reporting import progress_bar
 from gmm_em._engine.result import Stop
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.base import rolled_back_on_failure
+from gmm_em._estimators.callbacks import FollowedMixin, Follower
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.plan import make_plan
 from gmm_em._estimators.sweep import Candidate, sweep
@@ -28,13 +29,14 @@ from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._models.covariance_models import MCLUST_MODELS, MODELS
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
+from gmm_em._runtime.warning import warn
 
 
 def _delegated(method: Callable[..., Any]) -> Callable[..., Any]:
     """A method that calls the best estimator's, and has its signature and docstring."""
 
     @wraps(method)
-    def delegate(self: "EMGaussianMixtureIC", *args: Any, **kwargs: Any) -> Any:
+    def delegate(self: EMGaussianMixtureIC, *args: Any, **kwargs: Any) -> Any:
         return method(self._best(), *args, **kwargs)
 
     return delegate
@@ -44,7 +46,7 @@ def _is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-class EMGaussianMixtureIC(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
+class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEstimator):
     """Fit many mixtures, and act as the one with the lowest information criterion.
 
     Parameters
@@ -97,6 +99,7 @@ class EMGaussianMixtureIC(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @with_callbacks
     @default_errstate
     def fit(
         self,
@@ -104,49 +107,59 @@ class EMGaussianMixtureIC(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Fit every candidate. The arguments are those of `EMGaussianMixture.fit`."""
         template = self._template()
         source = template._open_to_fit(X, sample_weight, labels)
-        with shared_helpers(), rolled_back_on_failure(self):
-            self.__dict__.pop("best_estimator_", None)  # Or its names would pass for ours.
-            validate_data(self, source.header, skip_check_array=True)
-            criterion = Arguments(self).option("criterion", CRITERIA)
-            candidates = self._candidates(template, source)
-            data = TrainingData(source)
-            require_counts(source, source.totals.weight)
-
-            verbose = Arguments(self).verbose()
-            with progress_bar(total=len(candidates), shown=verbose == "progress") as bar:
-                report = _print if verbose and verbose != "progress" else lambda _: bar.update()
-                candidates = sweep(data, candidates, criterion, self.n_jobs, report)
-            self.results_ = _table(candidates)
-            if np.isnan(self.results_[criterion]).all():
+        criterion = Arguments(self).option("criterion", CRITERIA)
+        candidates, data = self._candidates(template, source), TrainingData(source)
+        require_counts(source, source.totals.weight)
+        with (
+            self._followed(X, y, sample_weight, params, len(candidates)) as follower,
+            shared_helpers(),
+            rolled_back_on_failure(self),
+            progress_bar(
+                total=len(candidates), shown=Arguments(self).verbose() == "progress"
+            ) as bar,
+        ):
+            report = partial(self._report, data, bar, follower)
+            candidates = sweep(data, candidates, criterion, self.n_jobs, report)
+            results = _table(candidates)
+            if np.isnan(results[criterion]).all():
                 reasons = " ".join(dict.fromkeys(candidate.skipped for candidate in candidates))
                 raise ValueError(f"Every candidate was skipped. {reasons}")
-
-            best = candidates[np.nanargmin(self.results_[criterion])]
-            self.best_params_ = {
-                "n_components": best.plan.n_components,
-                "covariance_type": best.name,
-            }
-            self.best_estimator_ = template.set_params(**self.best_params_)
-            template._keep(
-                best.result,
-                data,
-                best.plan,
-                best.plan.start(best.plan.request(data, best.result.model)),
-            )
-            template._finish(best.result, data)
-        counts = self.results_["n_components"]
+            best = candidates[np.nanargmin(results[criterion])]
+            self._keep(best, data)
+            self.best_estimator_._finish(best.result, data)
+            self.results_ = results
+        counts = results["n_components"]
         if best.plan.n_components == counts.max() > counts.min():
-            warnings.warn(
+            warn(
                 f"The best n_components, {counts.max()}, is the largest that was tried. A larger "
                 "one may be better.",
                 UserWarning,
-                stacklevel=3,
             )
         return self
+
+    def _keep(self, best: Candidate, data: TrainingData) -> None:
+        self.__dict__.pop("best_estimator_", None)  # Or its names would pass for ours.
+        validate_data(self, data.source.header, skip_check_array=True)
+        plan, result = best.plan, best.result
+        self.best_params_ = {"n_components": plan.n_components, "covariance_type": best.name}
+        self.best_estimator_ = self._template().set_params(**self.best_params_)
+        self.best_estimator_._keep(result, data, plan, plan.start(plan.request(data, result.model)))
+
+    def _report(
+        self, data: TrainingData, bar: Any, follower: Follower | None, candidate: Candidate
+    ) -> None:
+        bar.update()
+        if self.verbose and self.verbose != "progress":
+            outcome = candidate.skipped or f"BIC {candidate.figures['bic']:.2f}"
+            print(f"n_components={candidate.plan.n_components}, {candidate.name}: {outcome}")
+        if follower:
+            follower.begin_subtask(f"{candidate.name}, {candidate.plan.n_components} components")
+            follower.end(None if candidate.skipped else lambda copy: copy._keep(candidate, data))
 
     def fit_predict(
         self,
@@ -154,9 +167,10 @@ class EMGaussianMixtureIC(ResponsibilitiesMixin, DensityMixin, BaseEstimator):
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
+        **params: Any,
     ) -> Array:
         """`fit`, and return each row's component, (n,)."""
-        self.fit(X, y, sample_weight, labels)
+        self.fit(X, y, sample_weight, labels, **params)
         if hasattr(self, "labels_"):
             return in_library_of(X, self.labels_.copy())
         return self._best()._assign(
@@ -232,11 +246,6 @@ def _listed(values: Any) -> list[Any]:
     return (
         list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     )
-
-
-def _print(candidate: Candidate) -> None:
-    outcome = candidate.skipped or f"BIC {candidate.figures['bic']:.2f}"
-    print(f"n_components={candidate.plan.n_components}, {candidate.name}: {outcome}")
 
 
 def _table(candidates: list[Candidate]) -> dict[str, Array]:

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gmm_em._data import arrow
 from gmm_em._data.tables import read_numbers
 from gmm_em._distribution.mixture import Mixture
 from gmm_em._models.prior import Prior
 from gmm_em._runtime.memory import TooLargeError, require_memory
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "_format_version"
 _HEADER = "gmm_em"
 _KIND_KEY = "_kind"  # The name of scikit-learn's estimator for the same model.
@@ -27,14 +28,20 @@ _OURS = {
     "BayesianGaussianMixture": "VariationalGaussianMixture",
 }
 _PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise", "_categories")
-_NEW_IN_FORMAT_2 = {"prior": None, "noise": False, "categorical_features": "from_dtype"}
+_NEW_IN_FORMAT_2 = frozendict(prior=None, noise=False, categorical_features="from_dtype")
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """An estimator's state, from a file or a pickle, in today's format."""
     state = dict(state)
     _check_version(version := state.pop(VERSION_KEY))
-    return _NEW_IN_FORMAT_2 | state if version == 1 else state
+    if version < 2:
+        state = {**_NEW_IN_FORMAT_2, **state}
+    if version < 3:
+        for column in (state.get("_categories") or {}).get("kind", {}).get("dtypes", ()):
+            if "arrow" in column:  # Its name, which only the simplest types can be made from.
+                column["arrow"] = arrow.type_as_text(column["arrow"])
+    return state
 
 
 def _check_version(version: int) -> None:
@@ -85,15 +92,16 @@ def load(cls: Any, path: str | os.PathLike[str]) -> Any:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 _check_entries(arrays.zip, f"The model in {os.fspath(path)!r}")
-                header = upgraded(json.loads(arrays[_HEADER].item()))
+                header = json.loads(arrays[_HEADER].item())
+                _check_version(header[VERSION_KEY])
                 if (kind := header.pop(_KIND_KEY, "GaussianMixture")) != cls._peer:
                     raise _RefusedError(f"Open this file with {_OURS[kind]}.load.")
-                state = {name: _decode(value, arrays) for name, value in header.items()}
+                state = upgraded({name: _decode(value, arrays) for name, value in header.items()})
             model = cls()
             vars(model).update(state)
             for name in "covariances_", "precisions_cholesky_":
                 model._read(name)
-        except (_RefusedError, TooLargeError):
+        except _RefusedError, TooLargeError:
             raise
         except Exception as error:  # A damaged file can make its parsers raise anything.
             raise ValueError(

@@ -17,9 +17,9 @@ from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor
 from gmm_em._runtime.arrays import Array
 
-State = dict[str, Any]
+type State = dict[str, Any]
 # What a model that was not fitted here is taken to have seen.
-IMPORTED: State = {"weight": 1000.0, "first_weight": 1000.0}
+IMPORTED = frozendict(weight=1000.0, first_weight=1000.0)
 _STATISTICS = "centres", "sums", "squares", "noise_count", "level_counts"
 
 

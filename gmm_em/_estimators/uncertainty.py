@@ -1,6 +1,5 @@
 """The public ways in to the bootstrap: standard errors, and a test for the number of components."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,6 +26,7 @@ from gmm_em._inference.bootstrap import BootstrapResult, run_bootstrap
 from gmm_em._inference.likelihood_ratio import LikelihoodRatioResult, run_test
 from gmm_em._inference.resampling import Resampling
 from gmm_em._runtime.arrays import default_errstate
+from gmm_em._runtime.warning import warn
 from gmm_em._starts.search.effort import Effort
 
 # The test needs hundreds of fits. It is exact for any search, if the data get the same one.
@@ -127,9 +127,8 @@ def _resampling(
 
 def _warn_of_failures(n_failed: int, n_resamples: int) -> None:
     if n_failed:
-        warnings.warn(
+        warn(
             f"{n_failed} of {n_resamples} refits failed and were left out. The rows may be too "
             "few for this model.",
             ConvergenceWarning,
-            stacklevel=4,
         )

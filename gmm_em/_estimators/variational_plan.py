@@ -16,7 +16,6 @@ from gmm_em._models.covariance_models import covariance_model
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.regularisers import Floor, choose_regulariser
 from gmm_em._models.variational import Hyperparameters, VariationalModel
-from gmm_em._runtime.arrays import Array
 from gmm_em._starts.choice import Pruned
 from gmm_em._starts.moments import sample_moments
 from gmm_em._starts.named import NAMED_STARTS
@@ -88,7 +87,7 @@ def make_variational_plan(estimator: Any, source: Source) -> VariationalPlan:
     )
 
 
-def _mean(read: Arguments, d: int) -> Array:
+def _mean(read: Arguments, d: int) -> Any:
     mean = read.estimator.mean_prior
     read.require("mean_prior", not np.isscalar(mean), "an array-like or None")
     return None if mean is None else checked_array(mean, "mean_prior", (d,))[None]
@@ -104,7 +103,7 @@ def _degrees_of_freedom(read: Arguments, d: int) -> float:
     return freedom
 
 
-def _scale(read: Arguments, geometry: Geometry, d: int) -> Array:
+def _scale(read: Arguments, geometry: Geometry, d: int) -> Any:
     if (scale := read.estimator.covariance_prior) is None:
         return None
     if np.isscalar(scale):

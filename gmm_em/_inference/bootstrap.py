@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from gmm_em._backends.records import FitError
-from gmm_em._data.blocks import Block, by_column
+from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Reweighted, Source
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
@@ -80,7 +80,7 @@ def run_bootstrap(
     if len(refits) < 2:
         raise ValueError(f"{n_failed} refits failed, leaving too few. Was the model fitted to X?")
     stacked = _for_each(lambda *values: np.stack(values), *refits)
-    errors = _for_each(partial(np.std, axis=0, ddof=1), stacked)
+    errors = _for_each(lambda values: values.std(axis=0, ddof=1), stacked)
     return BootstrapResult(errors, resampling.n_resamples, n_failed, estimate, stacked)
 
 
@@ -116,7 +116,7 @@ def _refit(
 
 def _estimates(model: Model, parameters: Parameters) -> Estimates:
     covariances = parameters.geometry.to_public(parameters.covariances, *parameters.means.shape)
-    levels = by_column(parameters.levels, model.levels.n_levels) if model.levels else []
+    levels = model.level_probabilities(parameters)
     return Estimates(model.expected_weights(parameters), parameters.means, covariances, levels)
 
 
@@ -140,5 +140,8 @@ def _for_each(function: Callable[..., Array], *estimates: Estimates) -> Estimate
     """The function of each kind of parameter, across all the arguments."""
     weights, means, covariances, levels = zip(*estimates, strict=True)
     return Estimates(
-        function(*weights), function(*means), function(*covariances), list(map(function, *levels))
+        function(*weights),
+        function(*means),
+        function(*covariances),
+        list(map(function, *levels, strict=True)),
     )

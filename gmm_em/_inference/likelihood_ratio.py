@@ -19,7 +19,7 @@ from gmm_em._inference.resampling import Resampling
 from gmm_em._runtime.arrays import Array
 
 #: From rows, a generator and fits that may serve as starts, to a fit.
-Fitter = Callable[[TrainingData, np.random.Generator, Sequence[Parameters]], Result]
+type Fitter = Callable[[TrainingData, np.random.Generator, Sequence[Parameters]], Result]
 
 
 @dataclass(frozen=True)

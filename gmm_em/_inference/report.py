@@ -17,7 +17,7 @@ def with_deviation(mean: float, deviation: float) -> str:
 def as_text(above: list[str], table: list[list[str]], below: list[str]) -> str:
     widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
     lines = (
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=False)])
         for name, *cells in table
     )
     return "\n\n".join("\n".join(part) for part in (above, list(lines), below) if part)

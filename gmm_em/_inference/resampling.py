@@ -9,7 +9,7 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
 from gmm_em._engine.reporting import progress_bar
-from gmm_em._runtime.arrays import Array, Value, default_errstate
+from gmm_em._runtime.arrays import Array, default_errstate
 from gmm_em._runtime.threads import shared_helpers
 
 _TASKS_PER_JOB = 8  # Enough to keep the processes level, and to move a progress bar.
@@ -21,7 +21,7 @@ class Resampling(NamedTuple):
     n_jobs: int | None
     shows_bar: bool
 
-    def run(self, function: Callable[[np.random.Generator], Value]) -> list[Value]:
+    def run[Value](self, function: Callable[[np.random.Generator], Value]) -> list[Value]:
         """The function's results. Each resample has a generator of its own."""
         n_jobs = effective_n_jobs(self.n_jobs)
         n_tasks = (
@@ -43,7 +43,7 @@ class Resampling(NamedTuple):
 
 
 @default_errstate
-def _run_share(
+def _run_share[Value](
     function: Callable[[np.random.Generator], Value], seed: int, indices: Array
 ) -> list[Value]:
     return [function(np.random.default_rng([seed, index])) for index in indices]

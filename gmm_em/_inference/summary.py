@@ -78,7 +78,9 @@ class Summary:
                 for key in ("column", "level", "mean", "std", "share")
             )
             if level[0] is None:
-                table.append([f"{name[0]}, mean (sd)", *map(with_deviation, *numbers[:2])])
+                table.append(
+                    [f"{name[0]}, mean (sd)", *map(with_deviation, *numbers[:2], strict=True)]
+                )
             else:
                 table.append([f"{name[0]} = {level[0]}", *(f"{share:.1%}" for share in numbers[2])])
         return above, table, [f"Doubt: {doubt}" for doubt in self.doubts]
@@ -136,7 +138,7 @@ def _columns(parameters: Parameters, columns: Columns) -> dict[str, Array]:
     deviations = np.broadcast_to(np.sqrt(parameters.variances), (n_components, d))
     for j, position in enumerate(categories.numeric_positions if categories else range(d)):
         lines.append((position, None, parameters.means[:, j], deviations[:, j], nothing))
-    if categories:
+    if categories and parameters.levels is not None:
         shares = by_column(parameters.levels, columns.n_levels)
         for position, levels, own in zip(*categories[:2], shares, strict=True):
             lines += [

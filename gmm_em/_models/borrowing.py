@@ -5,6 +5,7 @@ component with enough is fitted by plain maximum likelihood, however tight it is
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def borrow(
         target = np.full_like(target, target.mean())
     own = own * row_weight
     # A mean of n rows is itself uncertain, by 1/n of the covariance.
-    scales = 1 + row_weight / np.maximum(counts, row_weight)
+    scales: Any = 1 + row_weight / np.maximum(counts, row_weight)
     scatter = geometry.per_matrix(own * scales) * target
     if letters[2] == "E" or len(counts) == 1:  # Its axes are the pooled ones.
         more = for_pooled * row_weight * counts / counts.sum()
@@ -74,5 +75,5 @@ def _typical_covariance(statistics: Statistics, enough: float) -> Array:
     return np.einsum("k,k...->...", scales, scatter)[None] / (scales @ counts)
 
 
-def _faded(rows: Array, m: int) -> Array:
+def _faded(rows: Any, m: int) -> Any:
     return np.maximum(m + 2 - rows / _ENOUGH, 0)

@@ -40,7 +40,7 @@ class CovarianceModel(ABC):
     def has_local_optima(self) -> bool:
         return self.thorough() is not self
 
-    def thorough(self) -> "CovarianceModel":
+    def thorough(self) -> CovarianceModel:
         """The same model, with a costlier M-step if its usual one can stay in a local optimum."""
         return self
 

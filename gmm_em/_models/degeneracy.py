@@ -18,7 +18,8 @@ def describe_idle_components(step: Step, data: TrainingData) -> str:
         unused = np.flatnonzero(counts == 0).tolist()
         return f"Every row has a label, and none has {unused}." if unused else ""
     has_empty = counts.min() < min(totals.least_weight, totals.row_weight) / 2
-    _, means, covariances, geometry = step.after[:4]
+    means, geometry = step.after.means, step.after.geometry
+    covariances: Array | None = step.after.covariances
     if step.after.levels is not None:  # These tell components apart as means do.
         means, covariances = np.hstack([means, step.after.levels]), None
     twins = find_twins(means, covariances, geometry)

@@ -164,7 +164,9 @@ class GaussianModel(Model):
         """With components that borrow afresh at each step, given the weight of one row."""
         return replace(self, search_row_weight=row_weight)
 
-    def safeguarded(self, start: Parameters, data: TrainingData, least: Array = None) -> Self:
+    def safeguarded(
+        self, start: Parameters, data: TrainingData, least: Array | None = None
+    ) -> Self:
         """With safeguards that suit this start, if the floor is "auto" and they have a use."""
         held = self.fixed.covariances
         are_given = self.geometry is EMPTY or (held and held.is_fixed.all())

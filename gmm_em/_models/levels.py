@@ -20,21 +20,25 @@ class LevelModel(NamedTuple):
     n_levels: tuple[int, ...]
     smoothing: float
 
-    def maximize(self, counts: Array) -> Array:
+    def maximize(self, counts: Array | None) -> Array:
+        assert counts is not None
         return self.normalised(counts + self.smoothing * self.even)
 
-    def normalised(self, values: Array) -> Array:
+    def normalised(self, values: Array | None) -> Array:
+        assert values is not None
         totals = np.add.reduceat(values, level_starts(self.n_levels), axis=1)
         return values / totals.repeat(self.n_levels, axis=1)
 
-    def softened(self, counts: Array) -> Array:
+    def softened(self, counts: Array | None) -> Array:
         """Counts from a hard division of the rows, each drawn towards those of all the rows."""
+        assert counts is not None
         overall = self.maximize(counts.sum(axis=0, keepdims=True))
         rows = counts.sum(axis=1, keepdims=True) / len(self.n_levels)
         return counts + _SOFTENING * overall * rows
 
-    def log_prior(self, log_probabilities: Array) -> float:
+    def log_prior(self, log_probabilities: Array | None) -> float:
         """Less its value at even probabilities."""
+        assert log_probabilities is not None
         return self.smoothing * float(np.sum((log_probabilities - np.log(self.even)) * self.even))
 
     @property

@@ -48,7 +48,7 @@ class Prior:
     mixture: Mixture | None = field(default=None, init=False, repr=False)
 
     @classmethod
-    def around(cls, mixture: Mixture, strength: float = 16) -> "Prior":
+    def around(cls, mixture: Mixture, strength: float = 16) -> Prior:
         """Centre each component on one of the mixture's, as if so many of its rows had been seen.
 
         The mixture is also the start. This is how a speech background model is adapted to one
@@ -82,12 +82,12 @@ class PseudoRows:
     means: Array
     covariance_counts: Array
     scatter: Array
-    spare_mode: Array = None  # A covariance for components that get no pseudo-rows.
-    mode_scales: Array = None  # If every mode is a multiple of that, which spares factoring each.
+    spare_mode: Array | None = None  # A covariance for components that get no pseudo-rows.
+    mode_scales: Array | None = None  # If every mode is a multiple of that, to factor only one.
 
     @classmethod
     def of_covariances(
-        cls, geometry: Geometry, counts: Array, scatter: Array, mode: Array, scales: Array
+        cls, geometry: Geometry, counts: Array, scatter: Array, mode: Array, scales: Array | None
     ) -> Self:
         """Those that say nothing of the weights and means."""
         return cls(
@@ -139,11 +139,11 @@ class PseudoRows:
     def _peaks(self) -> Array:
         """The log-density at its own mean of each component at the prior's mode."""
         geometry, d = self.geometry if self.geometry.is_dense else DIAG, self.means.shape[1]
-        if self.mode_scales is not None:
+        if self.mode_scales is not None and self.spare_mode is not None:
             peak = standing_alone(self.spare_mode, geometry, d).peaks
             return peak - d / 2 * np.log(self.mode_scales)
         scatter, counts = self.scatter, geometry.per_matrix(self.covariance_counts)
-        if not counts.all():
+        if self.spare_mode is not None:
             scatter, counts = (
                 np.where(counts > 0, scatter, self.spare_mode),
                 np.where(counts > 0, counts, 1),

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
+from gmm_em._data.blocks import by_column
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.noise import Noise
@@ -60,6 +61,12 @@ class Model(ABC):
     def expected_weights(self, parameters: Parameters) -> Array:
         """The weights that a user is shown."""
         return parameters.weights
+
+    def level_probabilities(self, parameters: Parameters) -> list[Array]:
+        """Each categorical column's, (K, levels)."""
+        if not self.levels or parameters.levels is None:
+            return []
+        return [own.copy() for own in by_column(parameters.levels, self.levels.n_levels)]
 
     @abstractmethod
     def count_parameters(self, n_components: int, d: int) -> int:

@@ -68,7 +68,7 @@ class Safeguards(NamedTuple):
             parameters,
         )
 
-    def would_change(self, parameters: Parameters, old: "Safeguards", weight: float) -> bool:
+    def would_change(self, parameters: Parameters, old: Safeguards, weight: float) -> bool:
         """Whether parameters that were fitted under the old safeguards would move under these."""
         variances, geometry = parameters.variances, parameters.geometry
         was, now = (guards.floor.least_variances(geometry) for guards in (old, self))

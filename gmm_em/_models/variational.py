@@ -31,7 +31,7 @@ class Hyperparameters(NamedTuple):
     degrees_of_freedom: float
     scale: Array  # A stack of one.
 
-    def posterior(self, counts: Array, geometry: Geometry) -> "Posterior":
+    def posterior(self, counts: Array, geometry: Geometry) -> Posterior:
         concentration: Any = self.concentration + counts
         if self.is_process:
             later = np.zeros(len(counts))
@@ -161,7 +161,9 @@ class VariationalModel(GaussianModel):
     ) -> Parameters:
         return Parameters.of(weights, means, covariances, self.geometry, is_feasible=True)
 
-    def safeguarded(self, start: Parameters, data: TrainingData, least: Array = None) -> Self:
+    def safeguarded(
+        self, start: Parameters, data: TrainingData, least: Array | None = None
+    ) -> Self:
         return self  # The prior is safeguard enough.
 
     def describe_faults(self, step: Step, data: TrainingData) -> str:

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+lazy from array_api_compat import array_namespace, is_array_api_obj
 
-Array = Any  # A NumPy array or, in a block and what is made from it, any library's.
-_Arguments = ParamSpec("_Arguments")
-Value = TypeVar("Value")
+type Array = NDArray[Any]  # In host memory.
+type AnyArray = Any  # Of any library and device, as the rows of a block and their outputs are.
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: AnyArray) -> Any:
     if isinstance(array, np.ndarray):
         return np
-    from array_api_compat import array_namespace
-
     return array_namespace(array)
 
 
-def to_host(array: Array) -> Array:
+def to_host(array: AnyArray) -> Array:
     if isinstance(array, np.ndarray):
         return array
     if hasattr(array, "get"):  # CuPy
@@ -29,7 +28,7 @@ def to_host(array: Array) -> Array:
     return np.from_dlpack(array, device="cpu")
 
 
-def to_device(values: Array, like: Array) -> Array:
+def to_device(values: Array, like: AnyArray) -> AnyArray:
     """Host values as an array in the library, and on the device, of ``like``."""
     if isinstance(like, np.ndarray):
         return values
@@ -40,19 +39,22 @@ def is_foreign(array: Any) -> bool:
     """Whether this is an array of another library than NumPy."""
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
         return False
-    from array_api_compat import is_array_api_obj
-
     return is_array_api_obj(array)
 
 
-def in_library_of(table: Any, output: Array) -> Array:
+def device_of(array: AnyArray) -> Any:
+    """The first, if JAX has spread the array over several."""
+    return min(array.devices(), key=str) if hasattr(array, "devices") else array.device
+
+
+def in_library_of(table: Any, output: AnyArray) -> AnyArray:
     """Hand an output of the compiled pass back to the library that the rows came from."""
     if isinstance(output, np.ndarray) and is_foreign(table):
-        return namespace(table).asarray(output, device=table.device)
+        return namespace(table).asarray(output, device=device_of(table))
     return output
 
 
-def as_float64(array: Array) -> Array:
+def as_float64(array: AnyArray) -> AnyArray:
     xp = namespace(array)
     wide = xp.astype(array, xp.float64, copy=False)
     if wide.dtype != xp.float64:
@@ -60,16 +62,18 @@ def as_float64(array: Array) -> Array:
     return wide
 
 
-def weighted_sum(weights: Array, rows: Array) -> Array:
+def weighted_sum(weights: AnyArray, rows: AnyArray) -> AnyArray:
     """``weights @ rows``, on the host without BLAS, whose threads would spin against ours."""
     return np.einsum("i,ij->j", weights, rows) if isinstance(rows, np.ndarray) else weights @ rows
 
 
-def default_errstate(function: Callable[_Arguments, Value]) -> Callable[_Arguments, Value]:
+def default_errstate[**Arguments, Value](
+    function: Callable[Arguments, Value],
+) -> Callable[Arguments, Value]:
     """Run under NumPy's default error handling. Densities underflow as a matter of course."""
 
     @wraps(function)
-    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Value:
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
         with np.errstate(divide="warn", over="warn", under="ignore", invalid="warn"):
             return function(*args, **kwargs)
 

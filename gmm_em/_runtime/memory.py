@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+lazy import psutil
 
 _NEGLIGIBLE = 2**27  # Bytes that are not worth asking about.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -22,8 +23,6 @@ def require_memory(n_bytes: float, what: str, advice: str) -> None:
 
 
 def _fits(n_bytes: int) -> bool:
-    import psutil
-
     limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

@@ -9,14 +9,10 @@ from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial, reduce
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 from threadpoolctl import ThreadpoolController
-
-from gmm_em._runtime.arrays import Value
-
-Item = TypeVar("Item")
 
 LARGE_MATRIX = 48  # With this many columns, each matrix is worth a thread of its own.
 _JOBS_AHEAD = 3  # For each thread. Few jobs are out at a time, so few results are held.
@@ -82,7 +78,7 @@ def shared_helpers() -> Iterator[_Helpers]:
         helpers.stop()
 
 
-def ordered_reduce(
+def ordered_reduce[Item, Value](
     function: Callable[[Item], Value],
     items: Sequence[Item],
     combine: Callable[[Any, Any], Any] = operator.add,
@@ -126,7 +122,7 @@ def ordered_reduce(
             is_over = True
 
 
-def for_each(function: Callable[[Item], object], items: Sequence[Item]) -> None:
+def for_each[Item](function: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call the function on every item, on several threads."""
     ordered_reduce(function, items, combine=lambda *_: None)
 
@@ -167,7 +163,7 @@ def serial_blas(n_columns: float = float("inf")) -> AbstractContextManager[None]
     return _blas.serial()
 
 
-def interruptibly(function: Callable[[], Value], nanoseconds: float) -> Value:
+def interruptibly[Value](function: Callable[[], Value], nanoseconds: float) -> Value:
     """Let Ctrl-C through while a function spends about this long in native calls.
 
     It runs in a thread of its own, which is left to end when its current call does.

@@ -33,8 +33,10 @@ def choose_start(
     given = request.given
     if resumed:
         return Ready(resumed)
-    if given.n_given == len(given):
-        parameters = Parameters.of(*given, request.model.geometry)
+    if given.weights is not None and given.means is not None and given.covariances is not None:
+        parameters = Parameters.of(
+            given.weights, given.means, given.covariances, request.model.geometry
+        )
         return Ready(request.beginning(parameters), request.n_init)
     if name is not None:
         return Named(request, name)

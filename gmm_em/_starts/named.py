@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+lazy from sklearn.cluster import KMeans, kmeans_plusplus
 
 from gmm_em._data.blocks import Block, check_cells
 from gmm_em._data.subsample import Subsample, fill_gaps
@@ -33,8 +34,6 @@ class NamedStarts:
         return self.request.given.over(NAMED_STARTS[name](self))
 
     def k_means(self) -> Parameters:
-        from sklearn.cluster import KMeans
-
         rows, weights, n_components = self._points, self._block.weights, self.request.n_components
         clusterer = KMeans(n_components, n_init=1, random_state=self.request.legacy_generator)
 
@@ -46,9 +45,7 @@ class NamedStarts:
         return self._from_partition(self._block, interruptibly(cluster, nanoseconds=one_round))
 
     def k_means_plus_plus(self) -> Parameters:
-        from sklearn.cluster import kmeans_plusplus
-
-        with serial_blas():
+        with serial_blas(), fork_safe_openmp():
             _, indices = kmeans_plusplus(
                 self._points,
                 self.request.n_components,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+lazy from scipy.optimize import linear_sum_assignment
 
 from gmm_em._backends import compiled, passes
 from gmm_em._backends.records import Densities
@@ -124,8 +125,6 @@ def from_owners(model: Model, subsample: Subsample, owners: Array, n_components:
 
 def assignment(costs: Array) -> Array:
     """For each line, the column that it gets when no two may have the same one."""
-    from scipy.optimize import linear_sum_assignment
-
     return linear_sum_assignment(costs)[1]
 
 

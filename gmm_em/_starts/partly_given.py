@@ -30,7 +30,7 @@ def around_given_means(request: StartRequest) -> Parameters:
     """Give each mean the rows that are nearest to it."""
     subsample, given = request.subsample, request.given
     owners = _nearest_means(request)
-    twins = find_twins(given.means, given.covariances, request.model.geometry)
+    twins = find_twins(np.asarray(given.means), given.covariances, request.model.geometry)
     if not twins or len(subsample.classes):
         return _from_owners(request, owners, given)
 
@@ -66,6 +66,7 @@ def matched_to_given(found: Parameters, given: Given, subsample: Subsample) -> P
 
 def _nearest_means(request: StartRequest) -> Array:
     subsample, (_, means, covariances) = request.subsample, request.given
+    assert means is not None
     if covariances is not None:
         even = Parameters.of(
             np.ones(request.n_components), means, covariances, request.model.geometry

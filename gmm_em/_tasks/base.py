@@ -17,6 +17,7 @@ from gmm_em._data.training import TrainingData
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.base import BaseMixture, rolled_back_on_failure
+from gmm_em._estimators.callbacks import FollowedMixin
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._runtime.threads import shared_helpers
@@ -28,7 +29,7 @@ AnyMixture = BaseMixture | EMGaussianMixtureIC
 QUICK = Effort(n_starts=1, patience=0, is_rough=True)
 
 
-class MixtureTask(BaseEstimator):
+class MixtureTask(FollowedMixin, BaseEstimator):
     estimator: AnyMixture | None
     random_state: Any
 
@@ -38,7 +39,7 @@ class MixtureTask(BaseEstimator):
         return tags
 
     @contextmanager
-    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[DerivedSource]:
+    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[DerivedSource]:
         """A failure inside leaves the estimator as it was."""
         read = Arguments(self)
         expected = (
@@ -47,7 +48,12 @@ class MixtureTask(BaseEstimator):
         read.require("estimator", isinstance(self.estimator, AnyMixture | None), expected)
         read.random_state()
         columns = template_in(self.estimator or EMGaussianMixture())._start_columns()
-        with rolled_back_on_failure(self), shared_helpers(), np.errstate(under="ignore"):
+        with (
+            self._followed(X, y, sample_weight, {}, 0),
+            rolled_back_on_failure(self),
+            shared_helpers(),
+            np.errstate(under="ignore"),
+        ):
             source = _on_host(TableSource(X, sample_weight, None, 2, columns))
             TrainingData(source)  # Which refuses identifiers, and columns with no cell.
             validate_data(self, source.header, skip_check_array=True)

@@ -1,12 +1,14 @@
 """MixtureClassifier."""
 
 from contextlib import suppress
+from functools import reduce
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.callback import with_callbacks
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import assert_all_finite, check_consistent_length, column_or_1d
@@ -81,10 +83,11 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @with_callbacks
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to rows (n, d) and their labels (n,), with optional weights (n,)."""
         require_targets(self, y)
-        with self._fitting(X, sample_weight) as source:
+        with self._fitting(X, y, sample_weight) as source:
             source = source.changed(labels=self._encoded(y, source))
             source = source.with_block(source.block.counted())
             self._priors()
@@ -104,8 +107,8 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
         """Each class's probability, (n, classes), for rows (n, d)."""
         source, priors, n_classes = self._open(X), self._priors(), len(self.classes_)
         fits = zip(self.estimators_, self.component_classes_, strict=True)
-        total = sum(class_probabilities(*fit, source, n_classes, priors) for fit in fits)
-        return total / len(self.estimators_)
+        found = (class_probabilities(*fit, source, n_classes, priors) for fit in fits)
+        return reduce(np.add, found) / len(self.estimators_)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`."""
@@ -168,7 +171,7 @@ def _held_out_errors(
     """Each row's Brier score, which one confident mistake cannot swamp."""
     errors = []
     for train, test in splits:
-        truth, found = test.labels[:, None] == np.arange(n_classes), 0.0
+        truth, found = test.labels[:, None] == np.arange(n_classes), np.zeros(1)
         with suppress(ValueError):  # These rows lack a column, or are too few.
             fit = fit_classes(template, train, is_quick=True)
             found = class_probabilities(*fit, test.changed(labels=None), n_classes)

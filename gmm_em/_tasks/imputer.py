@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.callback import with_callbacks
 
 from gmm_em._data.columns import Columns
 from gmm_em._data.tables import as_frame
@@ -51,10 +52,11 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureTask):
         self.sample_posterior = sample_posterior
         self.random_state = random_state
 
+    @with_callbacks
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the mixture to rows (n, d), with optional weights (n,). y is ignored."""
         Arguments(self).flag("sample_posterior")
-        with self._fitting(X, sample_weight) as source:
+        with self._fitting(X, y, sample_weight) as source:
             if self.estimator:
                 self.estimator_, self._limits = self._template().fit(source), None
             else:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
+from sklearn.callback import with_callbacks
 
 from gmm_em._backends import passes
 from gmm_em._backends.records import BEST, SCORES, Densities
@@ -70,11 +71,12 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
         self.contamination = contamination
         self.random_state = random_state
 
+    @with_callbacks
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to rows (n, d), which may hold outliers, with optional weights (n,). y is ignored."""
         is_valid = isinstance(self.contamination, Real) and 0 < self.contamination <= 0.5
         Arguments(self).require("contamination", is_valid, "a float in the range (0.0, 0.5]")
-        with self._fitting(X, sample_weight) as source:
+        with self._fitting(X, y, sample_weight) as source:
             source = source.with_block(source.block.counted())
             self.estimators_ = (
                 [self._template().fit(source)] if self.estimator else self._small_mixtures(source)
@@ -141,7 +143,7 @@ def _scores(estimators: list[Any], source: Source) -> Array:
 
 def _block_scores(all_densities: list[Densities], block: Block) -> Array:
     """A gap is filled as its row's likeliest component would, and is one deviation from there."""
-    n_gaps, total = np.isnan(block.rows).sum(axis=1), 0.0
+    n_gaps, total = np.isnan(block.rows).sum(axis=1), np.zeros(len(block.rows))
     for densities in all_densities:
         rows = block.rows
         if n_gaps.any():

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.callback import with_callbacks
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
@@ -66,10 +67,11 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
         self.estimator = estimator
         self.random_state = random_state
 
+    @with_callbacks
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to rows (n, d) and targets (n,) or (n, t), with optional weights (n,)."""
         require_targets(self, y)
-        with self._fitting(X, sample_weight) as inputs:
+        with self._fitting(X, y, sample_weight) as inputs:
             targets = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
             check_consistent_length(inputs.block.rows, targets)
             self.target_shape_ = targets.shape[1:]
@@ -78,7 +80,7 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
             self.estimator_ = self._template().fit(joint) if self.estimator else self._chosen(joint)
         return self
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Array:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, ...]:
         """The targets' conditional mean for rows (n, d), and if asked their standard deviation."""
         if not return_std:
             return self._map(X, Conditionals.mean, (self._n_targets(),)).reshape(

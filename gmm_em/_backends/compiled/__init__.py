@@ -10,6 +10,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from gmm_em._runtime.imports import eager_imports
+lazy from gmm_em._backends.compiled.compiling import Kernel, compiling
+
 if TYPE_CHECKING:
     from gmm_em._backends.compiled import (
         clustering,
@@ -38,8 +41,6 @@ def compile_kernels() -> None:
     This is for building a container's image. The code suits this machine's processor, and
     another kind compiles its own. ``NUMBA_CACHE_DIR`` says where it is kept.
     """
-    from gmm_em._backends.compiled.compiling import Kernel
-
     for name in __all__:
         __getattr__(name)
     in_float32("fused")
@@ -60,7 +61,5 @@ def __getattr__(name: str) -> ModuleType:
 
 
 def _imported(name: str) -> ModuleType:
-    from gmm_em._backends.compiled.compiling import compiling
-
-    with compiling():
+    with eager_imports(), compiling():
         return import_module(f"{__name__}.{name}")

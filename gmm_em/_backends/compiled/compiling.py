@@ -18,13 +18,14 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 from gmm_em._backends.compiled.pipeline import Pipeline
+from gmm_em._runtime.imports import eager_imports
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 # A block is (rows, weights, labels, classes), and a model is (offsets, means, precision factors,
 # the background's log widths).
-Arrays = tuple[Any, ...]
+type Arrays = tuple[Any, ...]
 # The cutoff, what is wanted, out, squares and the columns to screen by.
-Request = tuple[float, int, Any, Any, int]
+type Request = tuple[float, int, Any, Any, int]
 
 # Blanket fastmath would delete the checks for NaN and infinity.
 _OPTIONS: dict[str, Any] = {
@@ -38,7 +39,7 @@ _OPTIONS: dict[str, Any] = {
 @contextmanager
 def compiling() -> Iterator[None]:
     """Kernels are imported and compiled inside this."""
-    with global_compiler_lock, np.errstate(all="ignore"):
+    with global_compiler_lock, eager_imports(), np.errstate(all="ignore"):
         was_collecting, was_disabled = gc.isenabled(), numba.config.DISABLE_JIT
         gc.disable()  # Scanning numba's many new objects would only add to the wait.
         numba.config.DISABLE_JIT = False  # Vectors exist only in compiled code.
@@ -88,7 +89,7 @@ class Kernel:
     signature: tuple[Any, ...]
     modules: dict[str, ModuleType] = field(default_factory=dict)  # In place of its own globals.
 
-    instances: ClassVar[list["Kernel"]] = []
+    instances: ClassVar[list[Kernel]] = []
 
     def __post_init__(self) -> None:
         self.instances.append(self)

@@ -5,7 +5,7 @@ that bound is measured in full, and then only those whose bound leaves them abov
 The rest keep their bounds, which Bayes' rule drops just as it would their distances.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import types
 
@@ -82,8 +82,8 @@ CHOOSE_DEPTH = by_geometry(
 class Screen(NamedTuple):
     lists: Array  # The rows to measure: a count for each component, and then that many.
     found: Array  # Their distances.
-    means: Array  # A diagonal model, padded as a tile is.
-    scales: Array
+    means: Any  # A diagonal model, padded as a tile is; None for a dense one.
+    scales: Any
 
 
 @allocating_stage

@@ -41,7 +41,7 @@ class _VectorType(types.Type):
     pass
 
 
-Vector = Any  # For annotations: vectors exist only in compiled code.
+type Vector = Any  # For annotations: vectors exist only in compiled code.
 _VECTOR = _VectorType(f"Vector{_FORMAT.bits}")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 

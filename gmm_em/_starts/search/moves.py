@@ -145,7 +145,7 @@ def merge(trial: Trial, n_kept: int, spared: Sequence[int] = ()) -> Trial:
         weights[survivors], means[survivors] = merged.weights[chosen], merged.means[chosen]
         if not parameters.geometry.is_shared:
             covariances[survivors] = merged.covariances[chosen]
-        if (levels := parameters.levels) is not None:
+        if (levels := parameters.levels) is not None and merged.levels is not None:
             (levels := levels.copy())[survivors] = merged.levels[chosen]
         kept = np.arange(n_components - len(gone))  # The last ones fill the places that are free.
         kept[gone[gone < len(kept)]] = sorted({*range(len(kept), n_components)} - {*gone.tolist()})
@@ -215,8 +215,8 @@ def _losses(parameters: Parameters, merged: Parameters, pairs: Array) -> Array:
     """What each merger costs per row, if every row belongs to one component."""
     weights, means, _, geometry, densities = parameters[:5]
     losses = weights[pairs] * (densities.offsets[pairs] - merged.densities.offsets[:, None])
-    if parameters.levels is not None:
-        before, after = (entr(p.levels).sum(axis=1) for p in (parameters, merged))
+    if parameters.levels is not None and merged.levels is not None:
+        before, after = (entr(p).sum(axis=1) for p in (parameters.levels, merged.levels))
         losses += weights[pairs] * (after[:, None] - before[pairs])
     losses = losses.sum(axis=1)
     if geometry.is_shared:  # The pair's spread goes to the one covariance, which then widens.

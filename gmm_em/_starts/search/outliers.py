@@ -76,7 +76,7 @@ def adopt_outliers(
             log_likelihood = judged(rival.parameters)
             if log_likelihood > record:
                 best, record, last_gain = rival.parameters, log_likelihood, n_spared
-        if n_spared >= max(last_gain, is_unsure.sum()) + _PATIENCE:
+        if n_spared >= max(last_gain, int(is_unsure.sum())) + _PATIENCE:
             break
     return best
 
@@ -111,7 +111,7 @@ class Outliers:
     block: Block
     scores: Array
 
-    def __add__(self, other: Self) -> "Outliers":
+    def __add__(self, other: Self) -> Outliers:
         block, scores = joined([self.block, other.block]), np.r_[self.scores, other.scores]
         if len(scores) <= _MOST_OUTLIERS:
             return Outliers(block, scores)

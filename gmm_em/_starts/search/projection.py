@@ -5,6 +5,7 @@ can then tell groups apart, and the directions of most variance show that.
 """
 
 import numpy as np
+lazy from sklearn.utils.extmath import randomized_range_finder
 
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.subsample import Subsample
@@ -31,8 +32,6 @@ def projected(
     subsample: Subsample, model: GaussianModel, n_components: int
 ) -> tuple[TrainingData, GaussianModel]:
     """The rows along their principal axes, and a model for them."""
-    from sklearn.utils.extmath import randomized_range_finder
-
     tame = subsample.tamed()
     count = max(_LEAST_DIRECTIONS, _DIRECTIONS_PER_COMPONENT * n_components)
     with serial_blas():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+lazy from sklearn.neighbors import NearestNeighbors
 
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution.geometry import SPHERICAL, TIED, Geometry
@@ -122,8 +123,6 @@ def _by_density(subsample: Subsample, count: int, rng: np.random.Generator) -> A
 
 def _sparseness(subsample: Subsample) -> Array:
     """Each row's rank from 0 to 1, by the distance to its neighbours. Labelled rows come first."""
-    from sklearn.neighbors import NearestNeighbors
-
     points, labels = subsample.with_levels(subsample.standardised), subsample.block.labels
     search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(points) - 1))
     with serial_blas(), fork_safe_openmp():

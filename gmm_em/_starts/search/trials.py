@@ -91,7 +91,7 @@ class Trial:
         start = from_owners(model.for_search(subsample.row_weight), subsample, owners, n_components)
         return cls(subsample, model, start, homes=owners)
 
-    def advance(self, n_steps: int, rule: Rule | None = None) -> "Trial":
+    def advance(self, n_steps: int, rule: Rule | None = None) -> Trial:
         if self.error is None:
             try:
                 self.parameters = self.run.finish(rule or self.rule, n_steps).after
@@ -101,7 +101,7 @@ class Trial:
                 self.__dict__.pop(name, None)
         return self
 
-    def chase(self, rival: "Trial", n_steps: int) -> "Trial":
+    def chase(self, rival: Trial, n_steps: int) -> Trial:
         """Advance for as long as there is hope of beating a rival."""
         self.advance(_STEPS_PER_ROUND)
         if self.error or self.run.has_converged:
@@ -165,7 +165,7 @@ class Trial:
     def n_parameters(self) -> int:
         return self.model.count_parameters(*self.parameters.means.shape)
 
-    def is_like(self, other: "Trial") -> bool:
+    def is_like(self, other: Trial) -> bool:
         """Whether it has found the same groups, or differs only as spare components make it."""
         chance = gain_by_chance(self.model, self.parameters, len(self.subsample.weights))
         if (
