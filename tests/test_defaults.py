@@ -167,7 +167,7 @@ def test_a_given_mean_that_is_nearest_to_no_row_still_finds_some():
     ("step", "spread", "d", "kind"),
     [(1, 3, 1, "full"), (0.1, 0.1, 1, "full"), (1 / 60, 0.04, 2, "full"), (5, 9, 2, "diag")],
 )
-@pytest.mark.filterwarnings("ignore:n_components=9 is more than")
+@pytest.mark.filterwarnings("ignore:n_components=9 is more than", "ignore:Components .* identical")
 def test_rounding_does_not_fool_bic(step, spread, d, kind):
     X = (np.random.default_rng(0).normal(7, spread, (1500, d)) / step).round() * step
     assert best_count(X.round(3), 9, kind) == 1
@@ -239,7 +239,8 @@ def test_more_components_than_distinct_rows(kind, count):
 def test_components_with_too_few_rows_borrow_a_shape():
     X, fresh = np.random.default_rng(0).normal(size=(2, 40, 3))
     model = fit(X, 12)
-    assert np.linalg.eigvalsh(model.covariances_).min() > 1e-2
+    pooled = np.average(model.covariances_, 0, model.weights_)
+    assert np.linalg.eigvals(np.linalg.solve(pooled, model.covariances_)).real.min() > 0.3
     assert model.score(fresh) > GaussianMixture(12, random_state=0).fit(X).score(fresh)
 
 

@@ -93,12 +93,15 @@ def test_separated_clusters_are_all_found(k, seed):
     assert_recovers(fit(X, k, seed).labels_, truth, 0.999)
 
 
-def test_later_batches_keep_the_floors_for_ties():
-    X, truth = blobs(2000)
-    X = np.c_[X, truth == 0]
+def test_later_batches_do_not_let_a_flag_take_over():
+    X = np.c_[blobs(2000, gap=3)[0], np.random.default_rng(0).random(2000) < 0.3]
     model = fit(X, 3)
-    before = model.covariances_[:, 3, 3].min()
-    assert model.partial_fit(X).covariances_[:, 3, 3].min() == pytest.approx(before)
+    labels = model.labels_
+    for _ in range(40):
+        model.partial_fit(X)
+    assert_recovers(model.predict(X), labels, 0.95)
+    for k, variance in enumerate(model.covariances_[:, 3, 3]):
+        assert variance == pytest.approx(X[labels == k, 3].var(), rel=0.05)
 
 
 def test_a_sweep_does_not_memorise_a_small_table():

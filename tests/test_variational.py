@@ -162,7 +162,7 @@ def test_gaps_labels_and_online_steps():
     for batch in np.split(X, 6):
         online.partial_fit(batch)
     assert online.score(X) > fit(X).score(X) - 0.01
-    assert online.mean_precision_.sum() == pytest.approx(3010)
+    assert online.mean_precision_.sum() == pytest.approx(3000 + 10 * online.mean_precision_prior_)
 
 
 @pytest.mark.parametrize(

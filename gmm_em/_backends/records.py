@@ -29,6 +29,8 @@ UNDERFLOW = -707.0
 MOST_MAGNIFIED = 1e4
 #: The same in float32, where they leave five.
 MOST_MAGNIFIED_IN_FLOAT32 = 100.0
+#: A component borrows no shape if it has so many rows for each that it could borrow.
+ENOUGH_ROWS = 6
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -82,7 +84,11 @@ class Densities(NamedTuple):
 
     @property
     def precision_diagonals(self) -> Array:
-        return np.square(stacked(self.precision_factors)).sum(axis=1)
+        return np.einsum("kij,kij->kj", *[stacked(self.precision_factors)] * 2)
+
+    def blur_costs(self, blur: Array) -> Array:
+        """What each component's expected log-density loses if cells have these variances."""
+        return (self.precision_diagonals * blur).sum(axis=1) / 2
 
     @property
     def origin(self) -> Array:

@@ -30,6 +30,7 @@ class RowTotals:
     has_whole_weights: bool
     n_labelled: int
     last_label: int
+    n_stored: int  # With those of no weight.
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -42,6 +43,7 @@ class RowTotals:
             weights is None or bool(xp.all(weights == xp.round(weights))),
             0 if labels is None else int(xp.count_nonzero(labels >= 0)),
             -1 if labels is None else int(xp.max(labels)),
+            n,
         )
 
     def __add__(self, other: Self) -> RowTotals:
@@ -52,6 +54,7 @@ class RowTotals:
             self.has_whole_weights and other.has_whole_weights,
             self.n_labelled + other.n_labelled,
             max(self.last_label, other.last_label),
+            self.n_stored + other.n_stored,
         )
 
     @property
@@ -116,8 +119,15 @@ class Source(ABC):
         A row's fate depends on its position alone, however the rows are cut into blocks.
         ``favour`` gives rows a further chance of being drawn.
         """
+        totals = self.totals
+        is_even = totals.least_weight * totals.n_rows == totals.weight and not totals.n_labelled
+        if is_even and not favour and size < totals.n_rows == totals.n_stored:
+            # One row from each of so many equal stretches.
+            bounds = np.arange(size + 1) * totals.n_rows // size
+            positions = np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
+            return joined(self.reduce(partial(_rows_at, positions, totals.weight / size), cost=0))
         cost = _DRAW_COST + (self.n_features if favour else 0)
-        return joined(self.reduce(partial(_subsample, self.totals, size, favour), cost))
+        return joined(self.reduce(partial(_subsample, totals, size, favour), cost))
 
 
 class RereadSource(Source):
@@ -139,6 +149,15 @@ class RereadSource(Source):
             raise ValueError("There are no rows.")
         self._fingerprint = first or found.fingerprint
         return found.result
+
+
+def _rows_at(positions: Array, weight: float, block: Block) -> list[Block]:
+    n = block.rows.shape[0]
+    own = positions[slice(*positions.searchsorted([block.start, block.start + n]))] - block.start
+    if not isinstance(block.rows, np.ndarray):
+        own = to_device(np.bincount(own, minlength=n) > 0, block.rows)
+    kept = block.take(own).on_host()
+    return [kept._replace(weights=np.full(len(kept.rows), weight))]
 
 
 def _subsample(totals: RowTotals, size: int, favour: Favour | None, block: Block) -> list[Block]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
 
 from gmm_em._data.blocks import Block, check_cells
 from gmm_em._data.in_memory import ArraySource
-from gmm_em._data.ties import TiedColumn, find_ties, spread_out
 from gmm_em._runtime.arrays import Array, weighted_sum
-from gmm_em._runtime.threads import serial_blas
 
 SCARCE = 0.1  # A column that is observed in less than this fraction of the rows.
 _TRIMMED = 50  # One row in this many, at each end, does not count towards a column's spread.
@@ -18,53 +17,41 @@ _NOISE = 2e-15  # Of a column's centre. A smaller spread is rounding.
 _RANGE_IN_SPREADS = 8  # For a column whose only spread is in those few rows.
 _GRAIN = 2**20  # Standardised values are rounded to one part in this many.
 _FARTHEST, _TAME = 1e6, 6  # In spreads: where squares stay finite, and where no row dominates.
-_STRETCH = 1.6  # Each direction, in order of kurtosis, counts for so many times the next.
 _MOST_INDICATED = 16  # Levels of a column. Rarer ones hardly move a centre.
 _SHORT_PRODUCT = 1e5  # Multiplications that cost less than making a sparse matrix does.
-_WHITENING_RIDGE = 1e-3  # Keeps redundant columns from becoming noise.
 
 
-class Subsample:
+class Remembering:
+    @cached_property
+    def _remembered(self) -> dict[Any, Any]:
+        return {}
+
+    def remembered[Value](self, measure: Callable[..., Value], *arguments: Any) -> Value:
+        """``measure(self, *arguments)``, found only once."""
+        if (key := (measure, *arguments)) not in self._remembered:
+            self._remembered[key] = measure(self, *arguments)
+        return self._remembered[key]
+
+
+class Subsample(Remembering):
     def __init__(
         self,
         block: Block,
         row_weight: float,
         is_everything: bool = False,
-        ranges: Callable[[], Array] | None = None,
+        dtype: type[np.floating] = np.float64,
     ) -> None:
-        """``ranges`` gives each column's range in all the rows. Ties count only if it is given."""
+        """``dtype`` is that of the source, which limits the digits that the cells have."""
         check_cells(block.rows)
-        self.block, self.is_everything, self._ranges = block, is_everything, ranges
+        self.block, self.is_everything, self.dtype = block, is_everything, dtype
         self.source = ArraySource(block)
         self.weights = block.row_weights
         self.row_weight = row_weight  # The weight that counts as one row of evidence.
-        self.origins: Array | None = (
-            None  # If these rows were spread out, the position of each before.
-        )
-        self.spread_ties: list[TiedColumn] = []  # Those that have been spread out in these rows.
 
     @property
     def n_counted(self) -> float:
         """The rows of evidence that it holds."""
         return self.weights.sum() / self.row_weight
-
-    @cached_property
-    def ties(self) -> list[TiedColumn]:
-        return find_ties(self.block, self.row_weight, self._ranges) if self._ranges else []
-
-    @cached_property
-    def spread(self) -> Subsample:
-        """These rows with their tied values spread out, so that nothing is won by a tie."""
-        block, origins = spread_out(self.block, self.ties, self.row_weight)
-        spread = Subsample(block, self.row_weight, self.is_everything)
-        spread.origins = origins
-        spread.spread_ties = [column._replace(codes=column.codes[origins]) for column in self.ties]
-        return spread
-
-    @cached_property
-    def tie_variances(self) -> Array:
-        """(n, tied columns): each cell's variance for being tied; 0 if it is missing."""
-        return np.column_stack([column.widths[column.codes] ** 2 / 4 for column in self.ties])
 
     def sums_by(self, owners: Array, values: Array, n_groups: int) -> Array:
         """The weighted sum of each group's lines of values. Rows of group -1 are left out."""
@@ -77,10 +64,9 @@ class Subsample:
         weights, starts = self.weights * (owners >= 0), np.arange(len(owners) + 1)
         return csc_array((weights, np.maximum(owners, 0), starts), (n_groups, len(owners))) @ values
 
-    def ties_matter(self, n_components: int) -> bool:
-        """Not if each distinct row can have a component to itself, unless they are rounded."""
-        is_rounded = any(column.is_rounded for column in self.ties)
-        return is_rounded or (bool(self.ties) and self.n_points > n_components)
+    def has_more_points_than(self, count: int) -> bool:
+        first_rows = self.filled[: 2 * count + 2]  # Which nearly always settle it.
+        return len({row.tobytes() for row in first_rows + 0.0}) > count or self.n_points > count
 
     @cached_property
     def n_points(self) -> int:
@@ -168,36 +154,6 @@ class Subsample:
         tame -= weighted_sum(self.weights, tame) / self.weights.sum()
         return tame
 
-    @property
-    def whitened(self) -> Array:
-        """Standardised, and then uncorrelated."""
-        with serial_blas():
-            return self.standardised @ self._whitener
-
-    @cached_property
-    def tamed_and_whitened(self) -> Array:
-        with serial_blas():
-            return self.tamed() @ self._whitener
-
-    @property
-    def pursued(self) -> Array:
-        """Whitened, and stretched where the kurtosis is least, as it is across separate groups."""
-        points = self.tamed_and_whitened
-        lengths = np.einsum("ij,ij,i->i", points, points, self.weights / self.weights.sum())
-        with serial_blas():
-            axes = np.linalg.eigh((points.T * lengths) @ points)[1]
-            return self.standardised @ (
-                self._whitener @ axes * _STRETCH ** -np.arange(len(axes), dtype=float)
-            )
-
-    @cached_property
-    def _whitener(self) -> Array:
-        tame = self.tamed()
-        correlation = (tame.T * self.weights) @ tame / self.weights.sum()
-        return np.linalg.inv(
-            np.linalg.cholesky(correlation + _WHITENING_RIDGE * np.eye(len(correlation)))
-        ).T
-
     @cached_property
     def classes(self) -> Array:
         """The components that have labelled rows."""
@@ -207,6 +163,20 @@ class Subsample:
     def class_means(self, points: Array) -> Array:
         means = [points[self.block.labels == k].mean(axis=0) for k in self.classes]
         return np.reshape(means, (len(means), points.shape[1]))
+
+
+@np.errstate(all="ignore")  # EM will report a bad cell.
+def in_standard_order(block: Block, repeats: bool) -> Block:
+    """Sorted by a key that does not depend on units. If asked, weights become repeated rows."""
+    cells = np.column_stack(
+        [part for part in (block.rows, block.codes, block.labels) if part is not None]
+    )
+    cells = cells - np.fmin.reduce(cells)
+    cells = np.fmax(cells / np.fmax.reduce(cells), -1)
+    order = np.vecdot(cells, np.sqrt(np.arange(cells.shape[1]) + np.pi)).argsort(kind="stable")
+    if repeats and block.weights is not None:
+        order, block = order.repeat(block.weights[order].astype(int)), block._replace(weights=None)
+    return block.take(order)
 
 
 def fill_gaps(rows: Array) -> Array:

@@ -59,6 +59,13 @@ class Geometry(ABC):
         """That of so many rows with these covariances."""
         return np.broadcast_to(stack, (*stack.shape[:-1], d)) * self.per_matrix(counts)
 
+    def widened(self, stack: Array, variances: Array) -> Array:
+        """A copy of covariances or scatter, with (K, d) added to the diagonals that they have."""
+        diagonals = self.diagonals(stack := stack.copy())
+        variances = variances.sum(axis=0) if self.is_shared else variances
+        diagonals += variances if diagonals.shape[1] > 1 else variances.mean(axis=-1, keepdims=True)
+        return stack
+
     def pooled(self, scatter: Array) -> Array:
         """Scatter as a stack. Only a spherical model's has more numbers than that."""
         return scatter
@@ -94,6 +101,9 @@ class Geometry(ABC):
 
     @abstractmethod
     def precisions(self, precision_factors: Array) -> Array: ...
+
+    @abstractmethod
+    def log_determinants(self, stack: Array) -> Array: ...
 
     @abstractmethod
     def symmetric(self, stack: Array) -> Array | None:
@@ -151,6 +161,9 @@ class Dense(Geometry):
             return lapack.gram(precision_factors)
         with serial_blas(precision_factors.shape[1]):
             return precision_factors.mT @ precision_factors
+
+    def log_determinants(self, stack: Array) -> Array:
+        return np.linalg.slogdet(stack).logabsdet
 
     def symmetric(self, stack: Array) -> Array | None:
         sizes = np.sqrt(np.abs(self.diagonals(stack)))
@@ -227,6 +240,9 @@ class Diagonal(Geometry):
 
     def precisions(self, precision_factors: Array) -> Array:
         return precision_factors**2
+
+    def log_determinants(self, stack: Array) -> Array:
+        return np.log(stack).sum(axis=1)
 
     def symmetric(self, stack: Array) -> Array | None:
         return stack

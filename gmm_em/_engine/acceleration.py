@@ -7,7 +7,6 @@ floor hold there too.
 """
 
 from collections import deque
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,17 +26,12 @@ _LONGEST = 1e4  # In EM steps.
 _NUMBERS_PER_COLUMN = 300  # A dot product this long wakes BLAS's threads as a column does.
 
 
-#: Recent moves, each with the change that it made in the slopes, and the curvature along it.
-type Memory = Sequence[tuple[Array, Array, float]]
-
-
 class Accelerator:
-    def __init__(self, model: Model, memory: Memory) -> None:
-        """The ``memory`` may be that of a run on a subsample, whose objective is alike."""
-        self.model = model
-        self.n_seen = _PLAIN_STEPS if memory else 0
+    def __init__(self, model: Model) -> None:
+        self.model, self.n_seen = model, 0
         self.last: tuple[Array, Array] | None = None
-        self.memory: deque[tuple[Array, Array, float]] = deque(memory, _MEMORY)
+        #: Recent moves, each with the change that it made in the slopes, and its curvature.
+        self.memory: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
         self.stretch = 1.0
 
     # A wild value can spoil a leap, which is dropped.

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from gmm_em._backends.float32 import InFloat32, float32_pays
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
-from gmm_em._engine.loop import Rows
+from gmm_em._engine.loop import Rows, estimates
 from gmm_em._engine.reporting import Reporter
 from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.run import Run
 from gmm_em._engine.start import Beginning, Start
-from gmm_em._engine.stopping import MANY_COMPONENTS, Stopping
+from gmm_em._engine.stopping import Stopping
+from gmm_em._models.degeneracy import revived
 from gmm_em._models.protocol import Model, Step
 
-# Of the safeguards. Most runs need none. Among many components some always want another.
-_MOST_REVISIONS, _MOST_CROWDED_REVISIONS = 3, 1
+_MOST_REVISIONS = 2  # Of the safeguards. Most runs need none.
 
 
 def fit(data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter) -> Result:
@@ -65,41 +65,48 @@ def climb(
     A converged run that needs another model is followed by a new run, with a new history.
     """
     if stopping.max_iter == 0:
-        yield Result(beginning.model, beginning.parameters)
+        yield Result(beginning.model.sharp(), beginning.parameters)
         return
-    is_crowded = len(beginning.parameters.weights) >= MANY_COMPONENTS
-    most_revisions = _MOST_CROWDED_REVISIONS if is_crowded else _MOST_REVISIONS
-    for n_revisions in range(most_revisions + 1):
-        model, n_earlier = beginning.model, len(beginning.history)
+    beginning = beginning._replace(parameters=beginning.model.blurred(beginning.parameters))
+    for n_revisions in range(_MOST_REVISIONS + 1):
+        model, start, n_earlier = beginning.model, beginning.parameters, len(beginning.history)
         rule = stopping.rule(data.source, beginning)
         rows: Rows = data.source
-        if float32_pays(data.source, model.prepare(beginning.parameters)):
+        if float32_pays(data.source, model.prepare(start)):
             rows = InFloat32(data.source, must_settle=stopping.tol != 0)
-        run = Run(
-            rows,
-            model,
-            beginning.parameters,
-            stopping.accelerate,
-            beginning.history,
-            beginning.memory,
-        )
+        run = Run(rows, model, start, stopping.accelerate, beginning.history)
         for n_iter in range(1, stopping.max_iter + 1):
             step = run.advance(rule)
             reporter.step(n_iter, run.history)
             if run.has_converged or n_iter == stopping.max_iter:
                 break
             if shows_steps:
-                yield Result(model, step.after, step.statistics, tuple(run.history[n_earlier:]))
-        is_settled = not run.has_converged or run.fall or n_revisions == most_revisions
-        if is_settled or not (again := beginning.instead(step) or _revised(model, step, data)):
+                found = estimates(data.source, model, step, has_gaps=False)
+                yield Result(model.sharp(), found, step.statistics, tuple(run.history[n_earlier:]))
+        is_last = run.fall or not run.has_converged or n_revisions == _MOST_REVISIONS
+        # A start that was near its optimum, and stayed there, suited its safeguards.
+        if is_last or not (
+            again := _again(beginning, step, data, beginning.is_near and n_iter == 1)
+        ):
             break
-        beginning = again._replace(has_spare=beginning.has_spare)
+        beginning = again
     yield _result(run, model, step, run.history[n_earlier:], data, reporter)
 
 
-def _revised(model: Model, step: Step, data: TrainingData) -> Beginning | None:
-    revised = model.revised(step, data)
-    return Beginning(revised, revised.nearest(*step.after[:3], step.after)) if revised else None
+def _again(
+    beginning: Beginning, end: Step, data: TrainingData, has_stayed: bool
+) -> Beginning | None:
+    """Where to begin another run, if a component is empty or the safeguards are amiss."""
+    model, n_rows = beginning.model, data.totals.n_counted
+    has_empty = beginning.revives and revived(end.after, n_rows) is not end.after
+    if not (revised := None if has_stayed else model.revised(end, data)) and not has_empty:
+        return None
+    start = estimates(data.source, model, end, has_gaps=False)._replace(is_feasible=False)
+    if has_empty:
+        start = revived(start, n_rows)
+        revised = (revised or model).safeguarded(start, data)
+    assert revised
+    return Beginning(revised, revised.blurred(start), not has_empty, revives=beginning.revives)
 
 
 def _result(
@@ -113,4 +120,5 @@ def _result(
         f"max_iter={len(history)} iterations. Increase max_iter or tol, or use fewer "
         "components.",
     }.get(stop) or model.describe_faults(step, data)
-    return Result(model, step.after, step.statistics, tuple(history), stop, warning)
+    found = estimates(data.source, model, step, data.shows_gaps)
+    return Result(model.sharp(), found, step.statistics, tuple(history), stop, warning)

@@ -1,4 +1,4 @@
-"""The EM loop. Every fit, trial start and sweep runs through `iterate`."""
+"""The EM loop. Every fit, sweep and bootstrap refit runs through `iterate`."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +13,8 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator
 from gmm_em._models.protocol import Model, Step
 
+_SHARP_STEPS = 3  # Missing cells were completed under the blur, which takes some steps to forget.
+
 #: A source, or one with a quicker E-step of its own.
 type Rows = Source | Shortlisted | InFloat32
 
@@ -23,6 +25,16 @@ def em_step(source: Rows, model: Model, parameters: Parameters) -> Step:
     after = model.maximize(statistics, parameters)
     objective = model.objective(parameters, statistics, after) / source.totals.weight
     return Step(parameters, statistics, after, objective)
+
+
+def estimates(source: Source, model: Model, step: Step, has_gaps: bool) -> Parameters:
+    """What a run's last step shows of the rows as they are, with no tied cell blurred."""
+    if (sharp := model.sharp()) is model:
+        return step.after
+    parameters = sharp.maximize(step.statistics, step.after._replace(is_feasible=False))
+    for _ in range(_SHARP_STEPS * has_gaps):
+        parameters = em_step(source, sharp, parameters).after
+    return parameters
 
 
 def iterate(

@@ -26,14 +26,17 @@ class Stream(NamedTuple):
 def online_step(
     stream: Stream, batch: Source, model: Model, parameters: Parameters
 ) -> tuple[Stream, Step]:
-    fresh, weight = passes.expect(batch, model.prepare(parameters)), batch.totals.weight
+    fresh, weight = (
+        passes.expect(batch, model.prepare(model.blurred(parameters))),
+        batch.totals.weight,
+    )
     total = stream.weight + weight
     multiple = min(_LEAST_MULTIPLE * (stream.weight / stream.first_weight) ** 0.5, _MOST_MULTIPLE)
     kept = (stream.weight / total) ** multiple
     running = (stream.running * kept + fresh * ((1 - kept) / weight)).centred(parameters.means)
     if math.frexp(total)[1] > math.frexp(stream.weight)[1]:  # At each doubling.
         model = model.thorough()
-    after = model.maximize(running * total, parameters)
+    after = model.sharp().maximize(running * total, parameters)
     # As if all the rows so far were like this batch, so that a prior weighs what it should.
     objective = model.objective(parameters, fresh * (total / weight), after) / total
     return Stream(running, total, stream.first_weight), Step(parameters, fresh, after, objective)

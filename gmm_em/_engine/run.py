@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gmm_em._backends import float32
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.acceleration import Accelerator, Memory
+from gmm_em._engine.acceleration import Accelerator
 from gmm_em._engine.loop import Rows, iterate
 from gmm_em._engine.stopping import Rule, is_top
 from gmm_em._models import coordinates
@@ -19,10 +19,8 @@ class Run:
         start: Parameters,
         accelerate: bool,
         history: Sequence[float] = (),
-        memory: Memory = (),
     ) -> None:
-        self.accelerator = Accelerator(model, memory) if accelerate else None
-        self._steps = iterate(source, model, start, self.accelerator)
+        self._steps = iterate(source, model, start, Accelerator(model) if accelerate else None)
         self._must_climb = model.regulariser.keeps_climb
         self._rounding = float32.ROUNDING if isinstance(source, float32.InFloat32) else 0.0
         self.history = list(history)

@@ -37,7 +37,7 @@ from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
 from gmm_em._runtime.warning import warn
 from gmm_em._starts.request import StartRequest
-from gmm_em._starts.search.effort import Effort
+from gmm_em._starts.search.budget import Effort
 
 
 class FitStep(NamedTuple):

@@ -44,8 +44,15 @@ def to_sklearn(model: Any) -> Any:
     # Values that GaussianMixture would refuse give way to its defaults.
     if ours["init_params"] not in ("kmeans", "k-means++", "random", "random_from_data"):
         del ours["init_params"]
-    for name in "tol", "reg_covar", "verbose", "random_state":
-        if isinstance(ours[name], str | np.random.Generator):
+    for name in (
+        "tol",
+        "reg_covar",
+        "verbose",
+        "random_state",
+        "covariance_prior",
+        "mean_precision_prior",
+    ):
+        if isinstance(ours.get(name), str | np.random.Generator):
             del ours[name]
     ours["covariance_type"] = model._geometry("precisions_cholesky_").name
     ours["n_components"] = len(model.weights_)

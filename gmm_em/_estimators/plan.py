@@ -33,13 +33,16 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import NOTHING_FIXED, NOTHING_GIVEN, Fixed, Given, Held
 from gmm_em._models.levels import AUTO_SMOOTHING, LEAST_SMOOTHING, LevelModel
 from gmm_em._models.prior import Prior, pseudo_rows
+from gmm_em._models.protocol import Model
 from gmm_em._models.regularisers import choose_regulariser
+from gmm_em._models.safeguards import noise_box
+from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
 from gmm_em._starts.choice import choose_start
 from gmm_em._starts.moments import sample_moments
 from gmm_em._starts.named import NAMED_STARTS
 from gmm_em._starts.request import StartRequest
-from gmm_em._starts.search.effort import USUAL_EFFORT, Effort
+from gmm_em._starts.search.budget import USUAL_EFFORT, Effort
 
 _INITIAL_VALUES = {
     "weights": "weights_init",
@@ -69,15 +72,14 @@ class Plan:
     effort: Effort = USUAL_EFFORT
     bound_scale: float = 1.0  # What the objective per row is multiplied by, for lower_bound_.
 
-    def model(self, data: TrainingData) -> GaussianModel:
+    def model(self, data: TrainingData) -> Model:
         self._check_rows(data)
         coverage = data.coverage if self.stopping.tol is None or self.stopping.accelerate else None
-        return replace(
-            self.model_from(self.measure(data), data.n_features, data.totals.weight),
-            coverage=coverage,
-        )
+        return self.model_from(self.measure(data), data.n_features, data.totals.weight, coverage)
 
-    def model_from(self, measures: Measures, d: int, weight: float) -> GaussianModel:
+    def model_from(
+        self, measures: Measures, d: int, weight: float, coverage: Array | None = None
+    ) -> Model:
         """The model for rows of this total weight."""
         prior = noise = None
         if self.prior:
@@ -93,7 +95,9 @@ class Plan:
         levels = (
             LevelModel(self.n_levels, smoothing * measures["row_weight"]) if self.n_levels else None
         )
-        return GaussianModel(self.covariance_model, regulariser, self.fixed, prior, noise, levels)
+        return GaussianModel(
+            self.covariance_model, regulariser, self.fixed, prior, noise, levels, coverage
+        )
 
     def measure(self, data: TrainingData) -> Measures:
         """What the model needs to know of the data beforehand."""
@@ -101,13 +105,13 @@ class Plan:
         if self.reg_covar is None and not self.prior:
             found["floor"] = data.remembered(measure_floor)
         if self.noise:
-            found |= {"low": data.summary.low, "high": data.summary.high}
+            found["low"], found["high"] = noise_box(data, self.reg_covar is None)
         if self.prior and not self.prior.mixture:
             is_dense = self.covariance_model.geometry.is_dense
             found["mean"], found["covariance"] = data.remembered(sample_moments, is_dense)
         return found
 
-    def request(self, data: TrainingData, model: GaussianModel) -> StartRequest:
+    def request(self, data: TrainingData, model: Model) -> StartRequest:
         return StartRequest(
             data, model, self.n_components, self.given, self.n_init, self.random_state
         )
@@ -116,8 +120,9 @@ class Plan:
         return choose_start(request, self.init, resumed, self.effort)
 
     def hurried(self, effort: Effort) -> Self:
-        """With less of a search, and a run that stops well short of the optimum."""
-        return replace(self, effort=effort, stopping=self.stopping._replace(margin=ROUGH_MARGIN))
+        """With this effort and, if that is rough, a run that stops well short of the optimum."""
+        stopping = self.stopping._replace(margin=ROUGH_MARGIN) if effort.is_rough else self.stopping
+        return replace(self, effort=effort, stopping=stopping)
 
     @property
     def keeps_statistics(self) -> bool:

@@ -13,8 +13,9 @@ from gmm_em._engine.online import Stream, online_step
 from gmm_em._engine.result import Result
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.floor import constant_columns, floor_after_batch, floor_without_rows
+from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model, Step
-from gmm_em._models.regularisers import Floor
+from gmm_em._models.regularisers import Floor, StackedFloor
 from gmm_em._runtime.arrays import Array
 
 type State = dict[str, Any]
@@ -27,8 +28,8 @@ def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array
     weight, regulariser = data.totals.weight, result.model.regulariser
     state = {"weight": weight, "first_weight": weight, **plan.measure(data)}
     state["floor"] = regulariser.variances if "floor" in state else None
-    if isinstance(regulariser, Floor) and regulariser.stack is not None:
-        state["tie_floors"] = result.parameters.geometry.take(regulariser.stack, order)
+    if isinstance(model := result.model, GaussianModel) and model.blur is not None:
+        state |= {"blur": model.blur[order], "row_weight": model.row_weight}
     if plan.keeps_statistics and result.statistics:
         state |= _as_state(result.statistics.take(order) * (1 / weight))
     return state
@@ -37,7 +38,9 @@ def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array
 def without_statistics(state: State) -> State:
     """What still holds when the components have been changed by hand."""
     return {
-        name: value for name, value in state.items() if name not in (*_STATISTICS, "tie_floors")
+        name: value
+        for name, value in state.items()
+        if name not in (*_STATISTICS, "blur", "tie_floors")
     }
 
 
@@ -59,8 +62,13 @@ def step_online(
             "partial_fit needs what fit measures for a prior or for noise, and this model was "
             "imported, or fitted without them. Call fit first."
         ) from None
-    if "tie_floors" in state and isinstance(floor := model.regulariser, Floor):
-        model = replace(model, regulariser=replace(floor, stack=state["tie_floors"]))
+    if isinstance(model, GaussianModel) and isinstance(floor := model.regulariser, Floor):
+        if "blur" in state:
+            model = replace(model, blur=state["blur"], row_weight=state["row_weight"])
+        if "tie_floors" in state:
+            model = replace(
+                model, regulariser=StackedFloor(floor.variances, stack=state["tie_floors"])
+            )
     if "sums" in state:
         running = Statistics(log_likelihood=0.0, **{n: state[n] for n in _STATISTICS if n in state})
     else:

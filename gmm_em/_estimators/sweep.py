@@ -1,12 +1,12 @@
 """Many fits to one table, sharing their work.
 
-Every candidate is first fitted roughly, from what the other models found for the same number
-of components. Only those that then come near the best get a full search and a full run. Until
-that run, floors are cautious, so that no candidate gets ahead by tied values.
+Every candidate is first fitted roughly, from what the other models found for the same number of
+components. The best for each number, and any that come near the best of all, then get a search of
+their own and a full run.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -15,30 +15,29 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from gmm_em._backends.records import FitError
-from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
+from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
+from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
 from gmm_em._estimators.plan import Plan
-from gmm_em._models.degeneracy import has_collapsed
-from gmm_em._models.gaussian import GaussianModel
-from gmm_em._starts.choice import Searched
-from gmm_em._starts.search.effort import Effort
+from gmm_em._models.degeneracy import has_collapsed, revived
+from gmm_em._models.safeguards import holds_answers
+from gmm_em._starts.choice import Ready
+from gmm_em._starts.search.budget import Effort
 
-_FIRST_MODEL = Effort(n_starts=4, patience=0, is_rough=True)
-_LATER_MODEL = Effort(n_starts=0, patience=0, is_rough=True)
-_FINALIST = Effort(n_starts=4, patience=3, is_rough=True)
-_FAVOURITE = Effort(n_starts=12, patience=20, is_rough=True)  # Where rows are few, and optima many.
-_TO_THE_END = Effort(n_starts=0, patience=0)
+# Candidates are judged by their likelihood, so that is what their searches seek.
+_ROUGH = Effort(0.5, wants_groups=False, is_rough=True)
+_FULL = Effort(wants_groups=False)
+_FAVOURITE = Effort(4, wants_groups=False, is_rough=True)
 _DECISIVE = 10  # A difference in BIC that is commonly read as very strong evidence.
-_N_FINALISTS, _N_FAVOURITES, _N_PEERS = 6, 2, 3
-_FEW_ROWS = 4096
+_N_FINALISTS, _N_PEERS = 6, 3
 # A better optimum may lower a criterion by this much for each row, and by so much in any case.
 _REACH_PER_ROW, _LEAST_REACH = 2e-3, 20
 _CELLS_PER_PARAMETER = 3  # With fewer, a model can learn the table by heart.
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     name: str
     plan: Plan
@@ -46,7 +45,15 @@ class Candidate:
     result: Any = None
     figures: dict[str, float] = field(default_factory=dict)
     skipped: str = ""
-    gains_by_ties: bool = False
+    is_rough: bool = True
+    tried: float = math.nan  # The log-likelihood of the last smaller fit that it was started from.
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.figures.get("log_likelihood", -math.inf)
+
+    def become(self, other: Candidate) -> None:
+        vars(self).update(vars(other))
 
 
 def sweep(
@@ -63,46 +70,39 @@ def sweep(
         groups[index] = group
         for candidate in group:
             report(candidate)
-
     done = [candidate for group in groups for candidate in group]
-    ranking = _near_best(data, done, criterion)
-    finalists = ranking[:_N_FINALISTS]
-    _keep_better(finalists, list(run(delayed(_search_again)(data, c, ranking) for c in finalists)))
-    if not finalists:
-        return done
-    best = min(finalists, key=lambda candidate: candidate.figures[criterion])
-    if any(column.spike is not None for column in data.subsample(SMALL_SUBSAMPLE).ties):
-        # A spike shows only in a full run, and needs a component with a width of its own.
-        larger = [
-            c for c in done if c.figures and c.plan.n_components == best.plan.n_components + 1
-        ]
-        own = [c for c in larger if c.plan.covariance_model.letters in ("VII", "VVI", "VVV")]
-        finalists += [c for c in own if not any(c is finalist for finalist in finalists)]
-    bar = best.figures[criterion] + _DECISIVE
-    for finalist, finished in zip(
-        finalists, list(run(delayed(_finish)(data, c) for c in finalists)), strict=True
-    ):
-        if finished.figures and not (finished.gains_by_ties and finalist.figures[criterion] > bar):
-            finalist.result, finalist.figures = finished.result, finished.figures
-    return done
+
+    def ranked(some: list[Candidate]) -> list[Candidate]:
+        return sorted((c for c in some if c.figures), key=lambda c: c.figures[criterion])
+
+    finalists = _near_best(data, ranked(done), criterion)
+    while True:
+        _mend_falls(data, done)
+        leaders = [c for group in groups for c in ranked(group)[:1]]
+        if not (chosen := [c for c in dict.fromkeys(finalists + leaders) if c.is_rough]):
+            return done
+        jobs = [(c, _peers(c, ranked(done)) if c in finalists else None) for c in chosen]
+        finished = list(run(delayed(_finish)(data, *job) for job in jobs))
+        for candidate, better in zip(chosen, finished, strict=True):
+            candidate.become(better)
+        finalists = []
 
 
-def _near_best(data: TrainingData, candidates: list[Candidate], criterion: str) -> list[Candidate]:
-    """Those that a better optimum might make the best, in the order of their criterion."""
-    ranking = sorted((c for c in candidates if c.figures), key=lambda c: c.figures[criterion])
+def _near_best(data: TrainingData, ranking: list[Candidate], criterion: str) -> list[Candidate]:
+    """Those that a better optimum might make the best."""
     allowance = _REACH_PER_ROW * data.totals.weight + _LEAST_REACH
     return [
         candidate
-        for candidate in ranking
+        for candidate in ranking[:_N_FINALISTS]
         if candidate.figures[criterion] - ranking[0].figures[criterion]
         < allowance + candidate.n_parameters
     ]
 
 
-def _keep_better(candidates: list[Candidate], refits: list[Candidate]) -> None:
-    for candidate, refit in zip(candidates, refits, strict=True):
-        if refit.figures and refit.figures["bic"] < candidate.figures.get("bic", np.inf):
-            candidate.result, candidate.figures, candidate.skipped = refit.result, refit.figures, ""
+def _peers(candidate: Candidate, ranking: list[Candidate]) -> list[Parameters]:
+    """The best other models' fits with as many components."""
+    peers = [c for c in ranking if c.plan.n_components == candidate.plan.n_components]
+    return [c.result.parameters for c in peers[:_N_PEERS] if c is not candidate]
 
 
 def _fit_in_turn(data: TrainingData, group: list[Candidate]) -> list[Candidate]:
@@ -110,36 +110,66 @@ def _fit_in_turn(data: TrainingData, group: list[Candidate]) -> list[Candidate]:
     done = _chain(data, group)
     if len(group) > 1 and done[-1].figures and group[0].plan.n_components > 1:
         # The simplest model's groups may have led the others astray. If so, go back.
-        richest = _fitted(data, group[-1], _FIRST_MODEL)
-        if richest.figures.get("bic", np.inf) < done[-1].figures["bic"] - _DECISIVE:
-            _keep_better(done[::-1], _chain(data, group[-2::-1], richest))
+        richest = _fitted(data, group[-1], _ROUGH)
+        if richest.log_likelihood > done[-1].log_likelihood + _DECISIVE / 2:
+            again = _chain(data, group[-2::-1], richest)[::-1]
+            return [_likeliest(pair) for pair in zip(done, again, strict=True)]
     return done
 
 
 def _chain(data: TrainingData, group: list[Candidate], *done: Candidate) -> list[Candidate]:
     for candidate in group:
-        last = [earlier.result.parameters for earlier in done if earlier.figures][-1:]
-        done += (
-            _fitted(
-                data, candidate, _LATER_MODEL._replace(other_fits=last) if last else _FIRST_MODEL
-            ),
-        )
+        last = next((earlier.result.parameters for earlier in done[::-1] if earlier.figures), None)
+        done += (_fitted(data, candidate, _ROUGH, last),)
     return list(done)
 
 
-def _search_again(data: TrainingData, candidate: Candidate, ranking: list[Candidate]) -> Candidate:
-    peers = [other for other in ranking if other.plan.n_components == candidate.plan.n_components]
-    other_fits = [other.result.parameters for other in [candidate, *peers[:_N_PEERS]]]
-    is_favourite = candidate.figures in [leader.figures for leader in ranking[:_N_FAVOURITES]]
-    effort = _FAVOURITE if is_favourite and data.totals.n_rows <= _FEW_ROWS else _FINALIST
-    return _fitted(data, candidate, effort._replace(other_fits=other_fits))
+def _finish(data: TrainingData, candidate: Candidate, peers: list[Parameters] | None) -> Candidate:
+    """A full run from the best of several starts. A finalist has ``peers``, and searches more."""
+    rivals = [_fitted(data, candidate, _ROUGH, start) for start in peers or ()]
+    rivals.append(_fitted(data, candidate, _ROUGH if peers is None else _FAVOURITE))
+    best = _likeliest([candidate, *rivals])
+    return replace(_fitted(data, candidate, _FULL, best.result.parameters), is_rough=False)
 
 
-def _finish(data: TrainingData, candidate: Candidate) -> Candidate:
-    return _fitted(data, candidate, _TO_THE_END._replace(other_fits=[candidate.result.parameters]))
+def _mend_falls(data: TrainingData, candidates: list[Candidate]) -> None:
+    """Where more components fit worse than fewer did, start again from those fewer."""
+    last: dict[str, Candidate] = {}
+    for candidate in sorted(
+        (c for c in candidates if c.figures), key=lambda c: c.plan.n_components
+    ):
+        fewer = last.get(candidate.name)
+        if (
+            fewer
+            and candidate.log_likelihood < fewer.log_likelihood
+            and fewer.log_likelihood != candidate.tried
+        ):
+            candidate.tried = fewer.log_likelihood
+            start = _grown(
+                fewer.result.parameters, candidate.plan.n_components, data.totals.n_counted
+            )
+            rival = _fitted(data, candidate, _ROUGH if candidate.is_rough else _FULL, start)
+            if rival.log_likelihood > candidate.log_likelihood:
+                candidate.result, candidate.figures = rival.result, rival.figures
+        last[candidate.name] = candidate
 
 
-def _fitted(data: TrainingData, candidate: Candidate, effort: Effort) -> Candidate:
+def _grown(parameters: Parameters, n_components: int, n_rows: float) -> Parameters:
+    """With the heaviest components halved."""
+    count = len(parameters.weights)
+    grown = parameters.take(np.arange(n_components) % count)
+    grown.weights[count:] = LEAST_WEIGHT
+    return revived(grown.changed(), n_rows)
+
+
+def _likeliest(candidates: Sequence[Candidate]) -> Candidate:
+    return max(candidates, key=lambda candidate: candidate.log_likelihood)
+
+
+def _fitted(
+    data: TrainingData, candidate: Candidate, effort: Effort, near: Parameters | None = None
+) -> Candidate:
+    """From a fit that is ``near``, if the plan would search; else from the plan's own start."""
     plan, totals = candidate.plan, data.totals
     n_components, d, n_rows = plan.n_components, data.n_features, totals.n_counted
     size = plan.model_from(plan.measure(data), d, totals.weight).count_parameters(n_components, d)
@@ -152,24 +182,25 @@ def _fitted(data: TrainingData, candidate: Candidate, effort: Effort) -> Candida
     if totals.last_label >= n_components:
         return replace(outcome, skipped="The labels name more components.")
     try:
-        model = replace(plan.model(data), is_cautious=effort.is_rough)
-        plan = plan.hurried(effort) if effort.is_rough else replace(plan, effort=effort)
-        start = plan.start(plan.request(data, model))
+        plan = plan.hurried(effort)
+        request = plan.request(data, plan.model(data))
+        if near and plan.init is None and not (plan.given.n_given or holds_answers(data)):
+            start: Any = Ready(
+                request.beginning(
+                    near.converted(request.model.geometry), is_near=not effort.is_rough
+                )
+            )
+        else:
+            start = plan.start(request)
         result = fit(data, start, plan.stopping, Reporter())
     except FitError as error:
         return replace(outcome, skipped=f"Collapsed. {error}")
-    if (
-        plan.reg_covar is not None
-        and not plan.prior
-        and has_collapsed(result.parameters, plan.covariance_model, n_rows)
-    ):
+    is_unguarded = plan.reg_covar is not None and not plan.prior
+    if is_unguarded and has_collapsed(result.parameters, plan.covariance_model, n_rows):
         return replace(
             outcome, skipped="Collapsed. A component has too few rows for its covariance."
         )
     densities = result.model.prepare(result.parameters)
-    if not effort.is_rough and isinstance(result.model, GaussianModel):
-        has_own_spike = isinstance(start, Searched) and start.has_own_spike
-        outcome.gains_by_ties = result.model.rests_on_ties(result.parameters) and not has_own_spike
     return replace(
         outcome, result=result, figures=scoring.criteria(data.source, densities, size, True)
     )

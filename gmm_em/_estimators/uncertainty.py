@@ -1,6 +1,5 @@
 """The public ways in to the bootstrap: standard errors, and a test for the number of components."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -12,7 +11,6 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.parameters import Parameters
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
@@ -25,12 +23,13 @@ from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._inference.bootstrap import BootstrapResult, run_bootstrap
 from gmm_em._inference.likelihood_ratio import LikelihoodRatioResult, run_test
 from gmm_em._inference.resampling import Resampling
+from gmm_em._models.safeguards import holds_answers
 from gmm_em._runtime.arrays import default_errstate
 from gmm_em._runtime.warning import warn
-from gmm_em._starts.search.effort import Effort
+from gmm_em._starts.search.budget import Effort
 
 # The test needs hundreds of fits. It is exact for any search, if the data get the same one.
-_TESTED = Effort(n_starts=2, patience=0, is_rough=True)
+_TESTED = Effort(0.3, wants_groups=False)
 _NEAR = 0.05  # In total log-likelihood.
 
 
@@ -67,8 +66,13 @@ def bootstrap(
     source = model._open(X, sample_weight)[0]
     data, plan = TrainingData(source), model._plan(source)
     model._check_same_model(plan, source, "bootstrap")
+    if plan.n_components > 1 and holds_answers(data):
+        warn(
+            "X is mostly yes/no answers, and refitted Gaussians drift away from their classes. "
+            "Name those columns in categorical_features to get intervals that can be trusted."
+        )
     fitted = model._carried_on(plan, data.totals.weight)
-    beginning = plan.request(data, plan.model(data)).beginning(fitted, is_warm=True)
+    beginning = plan.request(data, plan.model(data)).beginning(fitted, is_near=True)
     max_iter = max(plan.stopping.max_iter, EMGaussianMixture().max_iter)
     result = run_bootstrap(data, beginning.model, beginning.parameters, max_iter, resampling)
     _warn_of_failures(result.n_failed, n_resamples)
@@ -107,11 +111,9 @@ def likelihood_ratio_test(
     return result
 
 
-def _fit(
-    plan: Plan, data: TrainingData, rng: np.random.Generator, other_fits: Sequence[Parameters]
-) -> Result:
-    plan = replace(plan, random_state=rng, effort=_TESTED._replace(other_fits=other_fits))
-    start = plan.start(plan.request(data, replace(plan.model(data), is_cautious=True)))
+def _fit(plan: Plan, data: TrainingData, rng: np.random.Generator) -> Result:
+    plan = replace(plan, random_state=rng, effort=_TESTED)
+    start = plan.start(plan.request(data, plan.model(data)))
     return fit(data, start, plan.stopping._replace(margin=_NEAR / data.totals.weight), Reporter())
 
 

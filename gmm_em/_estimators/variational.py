@@ -47,12 +47,15 @@ class VariationalGaussianMixture(BaseMixture):
         Or "dirichlet_distribution".
     weight_concentration_prior : float, default: 1 / K
         Lower values leave more components empty.
-    mean_precision_prior : float, default: 1
-        How many rows the prior mean counts for.
+    mean_precision_prior : float, None or "auto", default="auto"
+        How many rows the prior mean counts for. None is 1. "auto" is less where groups lie far
+        apart, so that their distance does not widen their covariances.
     mean_prior : array-like of shape (d,), default: the data's mean
     degrees_of_freedom_prior : float, default: d
-    covariance_prior : float or array-like, default: the data's covariance
+    covariance_prior : float, array-like, None or "auto", default="auto"
         Of shape (d, d) for "full" and "tied", (d,) for "diag", and a number for "spherical".
+        None is the whole table's covariance. "auto" expects a group's to be like the mean of those
+        that a search finds.
     random_state : int, RandomState or Generator, optional
     warm_start : bool, default=False
     verbose : int or "progress", default=0
@@ -91,10 +94,10 @@ class VariationalGaussianMixture(BaseMixture):
         init_params: str = "auto",
         weight_concentration_prior_type: str = "dirichlet_process",
         weight_concentration_prior: float | None = None,
-        mean_precision_prior: float | None = None,
+        mean_precision_prior: float | str | None = "auto",
         mean_prior: ArrayLike | None = None,
         degrees_of_freedom_prior: float | None = None,
-        covariance_prior: ArrayLike | None = None,
+        covariance_prior: ArrayLike | None = "auto",
         random_state: Any = None,
         warm_start: bool = False,
         verbose: int | str = 0,

@@ -14,6 +14,7 @@ from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Reweighted, Source
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._engine.loop import estimates
 from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import NearOptimum
 from gmm_em._inference.resampling import Resampling
@@ -74,7 +75,9 @@ def run_bootstrap(
     size = 8 * resampling.n_resamples * (fitted.means.size + fitted.covariances.size)
     require_memory(2 * size, "Keeping every refit", "Lower n_resamples.")
     weights = np.concatenate(data.source.reduce(_weights_of, cost=0))
-    refit = partial(_refit, data.source, weights, model, fitted, max_iter)
+    refit = partial(
+        _refit, data.source, data.shows_gaps, weights, model, model.blurred(fitted), max_iter
+    )
     refits = [found for found in resampling.run(refit) if found]
     n_failed = resampling.n_resamples - len(refits)
     if len(refits) < 2:
@@ -86,6 +89,7 @@ def run_bootstrap(
 
 def _refit(
     source: Source,
+    has_gaps: bool,
     weights: Array,
     model: Model,
     fitted: Parameters,
@@ -104,14 +108,18 @@ def _refit(
         drawn = rng.multinomial(int(totals.weight), weights / totals.weight).astype(np.float64)
     else:
         drawn = weights * rng.multinomial(totals.n_rows, (weights > 0) / totals.n_rows)
-    run = Run(Reweighted(source, drawn), model, fitted, accelerate=True)
+    resample = Reweighted(source, drawn)
+    run = Run(resample, model, fitted, accelerate=True)
     try:
-        step = run.finish(NearOptimum(_NEAR * totals.row_weight / totals.weight), max_iter)
+        step = run.finish(
+            NearOptimum(_NEAR * totals.row_weight / totals.weight, is_near=True), max_iter
+        )
+        found = estimates(resample, model, step, has_gaps)
     except FitError:
         return None
     was_used = fitted.weights * totals.weight > totals.row_weight
     is_lost = was_used & (step.statistics.counts < totals.row_weight / 2)
-    return _estimates(model, step.after) if run.has_converged and not is_lost.any() else None
+    return _estimates(model, found) if run.has_converged and not is_lost.any() else None
 
 
 def _estimates(model: Model, parameters: Parameters) -> Estimates:

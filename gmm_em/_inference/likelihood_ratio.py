@@ -1,7 +1,7 @@
 """The parametric bootstrap test of K components against K + 1 (McLachlan 1987)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,14 +12,13 @@ from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution import sampling, scoring
-from gmm_em._distribution.parameters import Parameters
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._engine.result import Result
 from gmm_em._inference.resampling import Resampling
 from gmm_em._runtime.arrays import Array
 
-#: From rows, a generator and fits that may serve as starts, to a fit.
-type Fitter = Callable[[TrainingData, np.random.Generator, Sequence[Parameters]], Result]
+#: From rows and a generator to a fit.
+type Fitter = Callable[[TrainingData, np.random.Generator], Result]
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,7 @@ def run_test(
 def _compare(
     fit_null: Fitter, fit_larger: Fitter, data: TrainingData, rng: np.random.Generator
 ) -> tuple[float, Result]:
-    null = fit_null(data, rng, ())
-    larger = fit_larger(data, rng, [null.parameters])
+    null, larger = fit_null(data, rng), fit_larger(data, rng)
     before, after = (
         scoring.log_likelihood(data.source, fit.model.prepare(fit.parameters))[0]
         for fit in (null, larger)

@@ -4,51 +4,59 @@ It gets pseudo-rows that have the pooled covariance. They fade as its own rows g
 component with enough is fitted by plain maximum likelihood, however tight it is.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gmm_em._backends.records import ENOUGH_ROWS
 from gmm_em._backends.statistics import Statistics
 from gmm_em._distribution.geometry import DIAG, FULL
+from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.prior import PseudoRows
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
 
-# A shape in m dimensions gets m + 2 pseudo-rows at most, which is as many as give an inverse
-# Wishart a mean; and none from six times that many real rows.
-_ENOUGH = 6
+_FAR_OFF = 3  # Times too much or too little. Such a loan is worked out again,
+_SAME_PULL = 0.05  # and so is one whose share of a covariance has changed by more than this,
+_FEW = 0.02  # if that holds for this share of the components. Among many, some always change.
+
+
+def most_borrowed(covariance_model: CovarianceModel, d: int) -> int:
+    """A shape in m dimensions gets up to m + 2 rows, which give an inverse Wishart a mean."""
+    return 2 + (d if covariance_model.letters[2] == "V" else 1)
 
 
 def borrowed_counts(covariance_model: CovarianceModel, rows: Array, d: int) -> tuple[Array, float]:
     """Given each component's rows: its pseudo-rows, and those of the pooled covariance's own."""
     letters, is_dense = covariance_model.letters, covariance_model.geometry.is_dense
     if len(rows) == 1:  # One component is the sample's own, unless that must be singular.
-        return np.zeros(1), _faded(rows[0] - 1, d) if is_dense and rows[0] < d + 0.5 else 0.0
-    own = _faded(rows, d if letters[2] == "V" else 1) * ("V" in letters)
-    return own, _faded(rows.sum() - len(rows), d) if is_dense else 0.0
+        return np.zeros(1), _faded(rows[0] - 1, d + 2) if is_dense and rows[0] < d + 0.5 else 0.0
+    own = _faded(rows, most_borrowed(covariance_model, d)) * ("V" in letters)
+    return own, _faded(rows.sum() - len(rows), d + 2) if is_dense else 0.0
+
+
+def may_borrow(counts: Array, row_weight: float, d: int) -> bool:
+    """A quick test, with a column to spare: the pooled covariance loses a row to each mean."""
+    return min(counts.tolist()) < ENOUGH_ROWS * (d + 3) * row_weight
 
 
 def borrow(
     covariance_model: CovarianceModel,
     regulariser: Regulariser,
     counts: Array,
-    statistics: Callable[[], Statistics],
+    statistics: Statistics,
     row_weight: float,
-    d: int,
 ) -> PseudoRows | None:
     """``statistics`` show the components' shapes, and may be those of a subsample."""
-    # One column to spare, since the pooled covariance loses a row to each mean.
-    if min(counts.tolist()) >= _ENOUGH * (d + 3) * row_weight:
-        return None
+    d = statistics.centres.shape[1]
     own, for_pooled = borrowed_counts(covariance_model, counts / row_weight, d)
     if not (for_pooled or own.any()):
         return None
     geometry, letters = covariance_model.geometry, covariance_model.letters
     common = FULL if geometry.is_dense else DIAG
     # The pooled covariance borrows in turn, from its own diagonal.
-    target = _typical_covariance(statistics(), _ENOUGH * (d + 2) * row_weight)
+    target = _typical_covariance(statistics, ENOUGH_ROWS * (d + 2) * row_weight)
     diagonal = np.zeros_like(target)
     np.maximum(common.diagonals(target), regulariser.variances, out=common.diagonals(diagonal))
     pull = for_pooled / (for_pooled + counts.sum() / row_weight)
@@ -66,6 +74,25 @@ def borrow(
     return PseudoRows.of_covariances(geometry, own, scatter, target, scales)
 
 
+def loans_differ(
+    old: PseudoRows | None, new: PseudoRows | None, fit: Parameters, weight: float
+) -> bool:
+    """Whether a fit that was made with the old pseudo-rows would move under the new."""
+    (old_pull, was), (pull, now) = (_pulls(loan, fit, weight) for loan in (old, new))
+    is_off = np.maximum(was, now) > _FAR_OFF * np.minimum(was, now) + _SAME_PULL * fit.variances
+    changes = np.abs(pull - old_pull).ravel()
+    return bool((is_off.any(axis=-1) | (changes > _SAME_PULL)).mean() > _FEW or changes.max() > 0.5)
+
+
+def _pulls(loan: PseudoRows | None, fit: Parameters, weight: float) -> tuple[Array, Array]:
+    """The share of each covariance that is borrowed, and what that adds to its variances."""
+    if not loan:
+        return np.zeros(1), np.zeros(1)
+    counts = fit.weights * weight + loan.covariance_counts
+    totals = fit.geometry.per_matrix(counts).reshape(-1, 1)
+    return loan.covariance_counts / counts, fit.geometry.diagonals(loan.scatter) / totals
+
+
 def _typical_covariance(statistics: Statistics, enough: float) -> Array:
     """The mean of the components' covariances, in which all that have enough rows count alike."""
     counts, scatter = statistics.counts, statistics.squares
@@ -75,5 +102,5 @@ def _typical_covariance(statistics: Statistics, enough: float) -> Array:
     return np.einsum("k,k...->...", scales, scatter)[None] / (scales @ counts)
 
 
-def _faded(rows: Any, m: int) -> Any:
-    return np.maximum(m + 2 - rows / _ENOUGH, 0)
+def _faded(rows: Any, most: int) -> Any:
+    return np.maximum(most - rows / ENOUGH_ROWS, 0)

@@ -76,9 +76,9 @@ def scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
 def least_gain(before: Parameters, after: Parameters, coverage: Array | None = None) -> float:
     """About the least per row that an EM step or a `scoring_step` gains, found without a pass."""
     step = flatten(after) - flatten(before)
-    with serial_blas():
+    with serial_blas(before.means.shape[1]):
         stride = step if coverage is None else scoring_step(before, step, coverage)
-        return float(stride @ gradient(before, step)) / 2
+        return float(np.sum(stride * gradient(before, step))) / 2
 
 
 def is_unmoved(before: Parameters, after: Parameters) -> bool:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
-from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.geometry import EMPTY, Geometry
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.protocol import Step
 from gmm_em._runtime.arrays import Array
 
+_EMPTY = 0.5  # Rows.
 _DIGITS = 9  # Components that agree to so many are twins.
 
 
@@ -33,8 +34,8 @@ def describe_idle_components(step: Step, data: TrainingData) -> str:
         )
     if twins:
         return (
-            f"Components {twins[0].tolist()} are identical, and EM cannot part them. Start them "
-            "apart, or use fewer components."
+            f"Components {twins[0].tolist()} are identical, and EM cannot part them. Use fewer "
+            "components, or start them apart."
         )
     return ""
 
@@ -56,3 +57,22 @@ def has_collapsed(parameters: Parameters, covariance_model: CovarianceModel, n_r
     """Whether a component with a covariance of its own has too few rows to span it."""
     fewest = covariance_model.fewest_rows(1, parameters.means.shape[1])
     return "V" in covariance_model.letters and parameters.weights.min() * n_rows < fewest + 0.5
+
+
+def revived(parameters: Parameters, n_rows: float) -> Parameters:
+    """With each empty component replaced by half of a heavy one."""
+    weights, geometry = parameters.weights, parameters.geometry
+    empty, n_heavy = np.flatnonzero(weights * n_rows < _EMPTY), np.sum(weights * n_rows > 1)
+    if not (len(empty) and n_heavy) or geometry is EMPTY:
+        return parameters
+    lineage, turns = np.arange(len(weights)), np.arange(len(empty))
+    lineage[empty] = parents = np.argsort(-weights, kind="stable")[turns % n_heavy]
+    grown = parameters.take(lineage)
+    # The halves lie a deviation apart, along the column in which the parent is unusually wide.
+    variances = np.broadcast_to(grown.variances, grown.means.shape)
+    widest = (variances / variances.mean(axis=0)).argmax(axis=1)
+    is_widest = widest[:, None] == np.arange(variances.shape[1])
+    shifts = geometry.times(grown.covariances, is_widest / np.sqrt(variances)) / 2
+    grown.means[parents] -= shifts[parents]
+    grown.means[empty] += shifts[empty] / (1 + turns[:, None] // n_heavy)
+    return grown.changed(weights=grown.weights / np.bincount(lineage)[lineage])

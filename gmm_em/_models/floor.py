@@ -11,17 +11,18 @@ from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
 from gmm_em._data.training import ENOUGH_CELLS, SMALL_SUBSAMPLE, TrainingData
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._models.ties import Ties, find_ties, ties_in
 from gmm_em._runtime.arrays import Array, namespace, to_device
 
 _ROUNDING = 6  # A column whose range is this few units in the last place is constant.
 _FLOOR_FRACTION = 1e-6  # Of a column's squared scale.
 _FAR_LOWER = 4  # A floor is replaced only by one this many times lower.
 _FEWEST_MEASURED = 256  # Fewer rows may not show a column's scale.
-_STRETCH = 10  # Distinct values. So many are seldom close by chance.
 
 
 def measure_floor(data: TrainingData) -> Array:
-    variances = _floors(data.subsample(SMALL_SUBSAMPLE).block, data.source.dtype)
+    subsample = data.subsample(SMALL_SUBSAMPLE)
+    variances = _floors(subsample.block, subsample.dtype, subsample.remembered(ties_in))
     if (is_flat := variances == 0).any():  # In the subsample; it may have missed something.
         by_range = _floors_by_range(data.summary.low, data.summary.high, data.source.dtype)
         variances[is_flat] = by_range[is_flat]
@@ -74,10 +75,13 @@ def _rests_on(floor: Array, parameters: Parameters) -> Array:
 
 
 @np.errstate(over="ignore")
-def _floors(block: Block, dtype: Any) -> Array:
-    """Each column's floor, or 0 if it is constant in these rows."""
-    resolution = float(np.finfo(dtype).eps)
-    return np.array([_column_floor(column, resolution) for column in block.rows.T])
+def _floors(block: Block, dtype: Any, ties: Ties | None = None) -> Array:
+    """The least variance that a cluster can really have in each column; 0 if it is constant."""
+    scales = (ties or find_ties(block)).scales
+    sizes = np.fmin.reduce(np.abs(block.rows), initial=np.inf)
+    return np.where(
+        scales > 0, np.maximum(_FLOOR_FRACTION * scales**2, (np.finfo(dtype).eps * sizes) ** 2), 0
+    )
 
 
 @np.errstate(over="ignore")
@@ -90,17 +94,3 @@ def _floors_by_range(low: Array, high: Array, dtype: Any) -> Array:
 def _chance_by_component(densities: Densities, chances: Array, block: Block) -> Array:
     xp, owners = namespace(block.rows), passes.evaluate(densities, BEST, block)
     return xp.take(to_device(chances, block.rows), xp.astype(owners, xp.int64))
-
-
-def _column_floor(column: Array, resolution: float) -> float:
-    """The least variance that a cluster can really have in this column; 0 if it is constant."""
-    values = np.sort(column)[: len(column) - np.count_nonzero(np.isnan(column))]
-    if len(values) == 0 or values[-1] - values[0] <= _ROUNDING * resolution * abs(values[-1]):
-        return 0.0
-    is_new = np.diff(values, prepend=-np.inf) > 2 * resolution * np.abs(values)
-    if len(levels := values[is_new]) < 2:
-        return 0.0
-    # The densest stretch sets the scale, so neither outliers nor far clusters inflate it.
-    stretch = min(_STRETCH, max(1, (len(levels) - 1) // 2))
-    scale = (levels[stretch:] - levels[:-stretch]).min() * (len(levels) - 1) / stretch
-    return max(_FLOOR_FRACTION * scale**2, (resolution * levels[len(levels) // 2]) ** 2)

@@ -6,15 +6,15 @@ from typing import Self
 
 import numpy as np
 
+from gmm_em._backends import passes
 from gmm_em._backends.records import Densities
-from gmm_em._backends.statistics import Statistics
+from gmm_em._backends.statistics import ROUGHLY, Statistics
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.geometry import EMPTY, Geometry
+from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.noise import Noise
-from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, is_positive_definite
+from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._distribution.validation import WEIGHT_ROUNDING
-from gmm_em._models.borrowing import borrow
-from gmm_em._models.coordinates import is_unmoved
+from gmm_em._models.borrowing import borrow, loans_differ, may_borrow
 from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.degeneracy import describe_idle_components
 from gmm_em._models.floor import floor_for_rare_clusters
@@ -23,11 +23,10 @@ from gmm_em._models.levels import LevelModel
 from gmm_em._models.prior import PseudoRows
 from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor, Regulariser
-from gmm_em._models.safeguards import Safeguards
+from gmm_em._models.safeguards import find_blur, subsample_for
 from gmm_em._runtime.arrays import Array
 
 _FIRST_NOISE = 0.1  # The noise's weight in a start that gives it none.
-_NEAR_FLOOR = 1.01
 _EMPTY = 1e-200  # Of the total weight. Dividing by a smaller count could overflow.
 
 
@@ -40,14 +39,11 @@ class GaussianModel(Model):
     noise: Noise | None = None
     levels: LevelModel | None = None
     coverage: Array | None = None
-    safeguards: Safeguards | None = None
-    is_cautious: bool = False  # As for a first comparison of fits.
-    #: In a search, components borrow afresh at each step, and this weight counts as one row.
-    search_row_weight: float = 0
-
-    @property
-    def geometry(self) -> Geometry:  # type: ignore[override]
-        return self.covariance_model.geometry
+    borrowed: PseudoRows | None = None
+    blur: Array | None = None  # (K, d): that of each component's cells. See `ties`.
+    #: If given, only rows of this weight are blurred: one, to keep a variance positive.
+    blurred_weight: float | None = None
+    row_weight: float = 0.0  # That of one row, once there are safeguards.
 
     def admit(self, start: Parameters) -> Parameters:
         if self.noise and start.noise_weight < WEIGHT_ROUNDING:
@@ -57,12 +53,15 @@ class GaussianModel(Model):
         return self.fixed.over(start)
 
     def prepare(self, parameters: Parameters) -> Densities:
-        if self.noise:
-            return self.noise.added_to(parameters.densities, parameters.noise_weight)
-        return parameters.densities
+        densities = parameters.densities
+        if self.blur is not None and self.blurred_weight is None:
+            densities = densities._replace(
+                offsets=densities.offsets - densities.blur_costs(self.blur)
+            )
+        return self.noise.added_to(densities, parameters.noise_weight) if self.noise else densities
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
-        prior, fixed, counts = self._pseudo_rows(statistics), self.fixed, statistics.counts
+        prior, fixed, counts = self.prior or self.borrowed, self.fixed, statistics.counts
         weights = self._weights(
             counts + prior.weight_counts if prior else counts, statistics.noise_count
         )
@@ -73,27 +72,13 @@ class GaussianModel(Model):
         if fixed.means:
             statistics = statistics.about(means := fixed.means.over(means))
         scatter = statistics.squares
+        if self.blur is not None:
+            blurred = counts[:, None] if self.blurred_weight is None else self.blurred_weight
+            scatter = self.geometry.widened(scatter, self.blur * blurred)
         if prior:
             counts, scatter = counts + prior.counts_for(len(counts)), scatter + prior.scatter
         covariances = self._covariances(counts, scatter, previous)
         return Parameters.of(weights, means, covariances, self.geometry, True, levels)
-
-    def _pseudo_rows(self, statistics: Statistics) -> PseudoRows | None:
-        if self.prior or not self.search_row_weight:
-            return self._frozen_rows
-        counts, d = statistics.counts, statistics.centres.shape[1]
-        return borrow(
-            self.covariance_model,
-            self.regulariser,
-            counts,
-            lambda: statistics,
-            self.search_row_weight,
-            d,
-        )
-
-    @property
-    def _frozen_rows(self) -> PseudoRows | None:
-        return self.prior or (self.safeguards.borrowed if self.safeguards else None)
 
     def _weights(self, counts: Array, noise_count: float) -> Array:
         if self.fixed.weights:
@@ -104,8 +89,6 @@ class GaussianModel(Model):
         held = self.fixed.covariances
         if held and held.is_fixed.all():
             return held.values
-        if self.safeguards and self.safeguards.held_covariances is not None:
-            return self.safeguards.held_covariances
         if min(listed := counts.tolist()) < (least := (sum(listed) or 1) * _EMPTY):
             counts = np.maximum(counts, least)  # An empty component has no scatter either.
         covariances = self.covariance_model.estimate(counts, scatter, self.regulariser, previous)
@@ -113,7 +96,7 @@ class GaussianModel(Model):
 
     def objective(self, before: Parameters, statistics: Statistics, after: Parameters) -> float:
         total = statistics.log_likelihood
-        if pseudo_rows := self._frozen_rows:
+        if pseudo_rows := self.prior or self.borrowed:
             total += pseudo_rows.log_density(before)
         if self.levels:
             total += self.levels.log_prior(before.densities.level_logs)
@@ -129,16 +112,7 @@ class GaussianModel(Model):
 
     @cached_property
     def _plain(self) -> Self:
-        safeguards = self.safeguards and self.safeguards._replace(borrowed=None)
-        return replace(self, prior=None, levels=None, safeguards=safeguards, search_row_weight=0)
-
-    def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
-        """Statistics of weight one whose M-step, with no prior, gives these if it can."""
-        unregularised = self.regulariser.undo(covariances, self.geometry)
-        scatter = self.geometry.scatter(unregularised, weights, means.shape[1])
-        return Statistics.at_means(
-            weights, means, scatter, max(1 - weights.sum(), 0) if self.noise else 0
-        )
+        return replace(self, prior=None, levels=None, borrowed=None, blur=None)
 
     def count_parameters(self, n_components: int, d: int) -> int:
         n_weights, n_means, n_matrices = (
@@ -156,56 +130,68 @@ class GaussianModel(Model):
             + (n_components * self.levels.n_free if self.levels else 0)
         )
 
-    def count_saved_by_merger(self, n_components: int, d: int) -> int:
-        """How many free numbers a fit with one component fewer lacks."""
-        return self.count_parameters(n_components, d) - self.count_parameters(n_components - 1, d)
-
-    def for_search(self, row_weight: float) -> Self:
-        """With components that borrow afresh at each step, given the weight of one row."""
-        return replace(self, search_row_weight=row_weight)
-
     def safeguarded(
-        self, start: Parameters, data: TrainingData, least: Array | None = None
+        self, start: Parameters, data: TrainingData, statistics: Statistics | None = None
     ) -> Self:
-        """With safeguards that suit this start, if the floor is "auto" and they have a use."""
-        held = self.fixed.covariances
-        are_given = self.geometry is EMPTY or (held and held.is_fixed.all())
-        if not isinstance(self.regulariser, Floor) or self.prior or are_given:
+        """Only if the floor is "auto". ``statistics`` show the components' shapes, if at hand."""
+        if not self._has_safeguards:
             return self
-        least = self.regulariser.variances if least is None else least
-        safeguards = Safeguards.suited_to(
-            start, self.prepare(start), self.covariance_model, least, data, self.is_cautious
+        held, totals = self.fixed.covariances, data.totals
+        densities, counts, model = (
+            self.prepare(start),
+            start.weights * totals.weight,
+            replace(self, borrowed=None),
         )
-        return replace(self, regulariser=safeguards.floor, safeguards=safeguards)
+        if may_borrow(counts, totals.row_weight, data.n_features):
+            rows, least = (
+                subsample_for(data, len(counts)).source,
+                self.regulariser.variances * ROUGHLY,
+            )
+            statistics = statistics or passes.expect(rows, densities, least, can_starve=False)
+            model = self.borrowing(counts, statistics, totals.row_weight)
+        blur = find_blur(data, densities)
+        if blur is not None and held:
+            blur[held.is_fixed] = 0
+        return replace(model, blur=blur, row_weight=totals.row_weight)
+
+    def borrowing(self, counts: Array, statistics: Statistics, row_weight: float) -> Self:
+        """With the pseudo-rows that components of these counts and shapes borrow."""
+        if not self._has_safeguards:
+            return self
+        return replace(
+            self,
+            borrowed=borrow(
+                self.covariance_model, self.regulariser, counts, statistics, row_weight
+            ),
+        )
 
     @property
-    def has_tie_floors(self) -> bool:
-        return bool(self.safeguards and self.safeguards.floor.stack is not None)
+    def _has_safeguards(self) -> bool:
+        held = self.fixed.covariances
+        are_given = self.geometry is EMPTY or (held and held.is_fixed.all())
+        return isinstance(self.regulariser, Floor) and not (self.prior or are_given)
 
-    def rests_on_ties(self, parameters: Parameters) -> bool:
-        """Whether a covariance is held up by the floor for tied values."""
-        floors = self.safeguards and self.safeguards.floor.stack
-        return floors is not None and not is_positive_definite(
-            parameters.covariances - _NEAR_FLOOR * floors
-        )
+    def blurred(self, estimates: Parameters) -> Parameters:
+        if self.blur is None:
+            return estimates
+        blur = self.blur * (estimates.weights[:, None] if self.geometry.is_shared else 1)
+        return estimates.changed(covariances=self.geometry.widened(estimates.covariances, blur))
 
-    def holding_covariances(self, covariances: Array) -> Self:
-        assert self.safeguards
-        return replace(self, safeguards=self.safeguards._replace(held_covariances=covariances))
+    def sharp(self) -> Self:
+        return self if self.blur is None else replace(self, blurred_weight=self.row_weight)
 
     def revised(self, step: Step, data: TrainingData) -> Self | None:
-        if not self.safeguards or self.safeguards.held_covariances is not None:
+        if not self.row_weight:
             return None
         lower = floor_for_rare_clusters(self.regulariser.variances, step.after, data)
-        start = self.safeguards.start
-        if lower is None and (step.before is start or is_unmoved(start, step.after)):
-            return None  # The run has ended where these safeguards were set.
-        model = self.safeguarded(step.after, data, lower)
-        assert model.safeguards
-        would_change = model.safeguards.would_change(
-            step.after, self.safeguards, data.totals.weight
-        )
-        return model if lower is not None or would_change else None
+        model = self if lower is None else replace(self, regulariser=Floor(lower))
+        weight = data.totals.weight
+        loan = model.borrowing(
+            step.after.weights * weight, step.statistics, self.row_weight
+        ).borrowed
+        if lower is None and not loans_differ(self.borrowed, loan, step.after, weight):
+            return None
+        return model.safeguarded(step.after, data, step.statistics)
 
     def describe_faults(self, step: Step, data: TrainingData) -> str:
         is_adapted = self.prior and len(self.prior.means) > 1  # Its components need no rows.

@@ -10,6 +10,7 @@ from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.levels import LevelModel
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
@@ -27,18 +28,36 @@ class Step(NamedTuple):
 class Model(ABC):
     """One iteration is ``maximize(expect(source, prepare(parameters)), parameters)``."""
 
-    geometry: Geometry
+    covariance_model: CovarianceModel
     regulariser: Regulariser
-    noise: Noise | None
-    levels: LevelModel | None
+    noise: Noise | None = None
+    levels: LevelModel | None = None
     #: The fraction of the rows that observe each scarce column, if there is any.
-    coverage: Array | None
+    coverage: Array | None = None
     #: Whether a component with only faint responsibilities is fitted to them alone.
     can_starve = True
 
-    @abstractmethod
+    @property
+    def geometry(self) -> Geometry:
+        return self.covariance_model.geometry
+
     def admit(self, start: Parameters) -> Parameters:
         """A start, with whatever this model insists on."""
+        return start
+
+    def safeguarded(
+        self, start: Parameters, data: TrainingData, statistics: Statistics | None = None
+    ) -> Self:
+        """With any safeguards that depend on the start, and on its statistics."""
+        return self
+
+    def blurred(self, estimates: Parameters) -> Parameters:
+        """Estimates as a run must have them, if this model blurs tied cells."""
+        return estimates
+
+    def sharp(self) -> Self:
+        """The model whose M-step gives the estimates: this one, unless it blurs tied cells."""
+        return self
 
     @abstractmethod
     def prepare(self, parameters: Parameters) -> Densities:
@@ -72,14 +91,21 @@ class Model(ABC):
     def count_parameters(self, n_components: int, d: int) -> int:
         """How many free numbers a fit has."""
 
-    @abstractmethod
+    def implied_statistics(self, weights: Array, means: Array, covariances: Array) -> Statistics:
+        """Statistics of weight one whose M-step, with no prior, gives these if it can."""
+        unregularised = self.regulariser.undo(covariances, self.geometry)
+        scatter = self.geometry.scatter(unregularised, weights, means.shape[1])
+        noise_count = max(1 - weights.sum(), 0) if self.noise else 0
+        return Statistics.at_means(weights, means, scatter, noise_count)
+
     def revised(self, step: Step, data: TrainingData) -> Self | None:
         """A model to carry on with, if a converged run shows this one's safeguards to be amiss."""
+        return None
 
-    @abstractmethod
     def describe_faults(self, step: Step, data: TrainingData) -> str:
         """What a user should know of the components that a converged run ends with."""
+        return ""
 
-    @abstractmethod
     def thorough(self) -> Self:
         """The same model, with a costlier M-step if its usual one can stay in a local optimum."""
+        return self

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from gmm_em._backends import compiled, lapack
-from gmm_em._distribution.geometry import FULL, SPHERICAL, Geometry
+from gmm_em._distribution.geometry import FULL, Geometry
 from gmm_em._distribution.parameters import is_positive_definite
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import LARGE_MATRIX, for_each, interruptibly, serial_blas
@@ -59,12 +59,9 @@ class Floor(Regulariser):
 
     variances: Array  # (d,)
     relative: float = _LEAST_CORRELATION_EIGENVALUE
-    stack: Array | None = None  # Further floors, one for each covariance.
     keeps_climb = True
 
     def __call__(self, covariances: Array, geometry: Geometry) -> Array:
-        if self.stack is not None:
-            self._raise_to_stack(covariances, geometry)
         if not geometry.is_dense:
             floor = self.variances if covariances.shape[1] > 1 else self.variances.min()
             return np.maximum(covariances, floor, out=covariances)
@@ -78,10 +75,6 @@ class Floor(Regulariser):
 
             interruptibly(clip_all, nanoseconds=count * d**3)
         return covariances
-
-    def least_variances(self, geometry: Geometry) -> Array:
-        least = self.variances.min(keepdims=True) if geometry is SPHERICAL else self.variances
-        return least if self.stack is None else np.maximum(geometry.diagonals(self.stack), least)
 
     def _find_below(self, covariances: Array) -> Array:
         n, d = covariances.shape[:2]
@@ -98,8 +91,23 @@ class Floor(Regulariser):
             )
         )
 
-    def _raise_to_stack(self, covariances: Array, geometry: Geometry) -> None:
-        assert self.stack is not None
+    def _clip(self, covariances: Array, group: Array) -> None:
+        low = covariances[group]
+        if np.isfinite(low).all():  # Overflow is reported when the covariances are factored.
+            least = np.maximum(self.variances, self.relative * FULL.diagonals(low))
+            units = np.sqrt(least)[:, :, None]
+            values, vectors = np.linalg.eigh(low / units / units.mT)
+            lifts = units * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
+            covariances[group] = low + lifts @ lifts.mT
+
+
+@dataclass(kw_only=True)
+class StackedFloor(Floor):
+    """With a further floor for each covariance. Streams that were saved in format 2 have these."""
+
+    stack: Array
+
+    def __call__(self, covariances: Array, geometry: Geometry) -> Array:
         if not geometry.is_dense:  # Covariances that all share must clear only the least floor.
             floors = self.stack if covariances.shape == self.stack.shape else self.stack.min()
             np.maximum(covariances, floors, out=covariances)
@@ -113,15 +121,7 @@ class Floor(Regulariser):
                 fractions, vectors = np.linalg.eigh(factors @ floors @ factors.mT)
                 lifts = roots @ (vectors * np.sqrt(np.maximum(2 * fractions - 1, 0))[:, None])
                 covariances += lifts @ lifts.mT
-
-    def _clip(self, covariances: Array, group: Array) -> None:
-        low = covariances[group]
-        if np.isfinite(low).all():  # Overflow is reported when the covariances are factored.
-            least = np.maximum(self.variances, self.relative * FULL.diagonals(low))
-            units = np.sqrt(least)[:, :, None]
-            values, vectors = np.linalg.eigh(low / units / units.mT)
-            lifts = units * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
-            covariances[group] = low + lifts @ lifts.mT
+        return super().__call__(covariances, geometry)
 
 
 def choose_regulariser(reg_covar: float | None, floor: Callable[[], Array]) -> Regulariser:

@@ -5,18 +5,18 @@ mean, and the inverse of its expected precision. The rest of the posterior follo
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
 from gmm_em._backends.records import LOG_ROOT_2PI, Densities
 from gmm_em._backends.statistics import Statistics
-from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
-from gmm_em._models.gaussian import GaussianModel
-from gmm_em._models.protocol import Step
+from gmm_em._models.covariance_models import CovarianceModel
+from gmm_em._models.protocol import Model
+from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
 
 
@@ -84,13 +84,16 @@ class Posterior(NamedTuple):
         return float(total + wisharts.sum() - d / 2 * np.log(self.mean_precision).sum())
 
 
-@dataclass(frozen=True, kw_only=True)
-class VariationalModel(GaussianModel):
+@dataclass(frozen=True)
+class VariationalModel(Model):
     """A search may hold more components than the prior has, or fewer: the others are then empty."""
 
+    covariance_model: CovarianceModel
+    regulariser: Regulariser
     hyperparameters: Hyperparameters
     weight: float  # Of all the rows.
     evidence: float = 1.0  # What a unit of weight counts for. Less if few rows stand for many.
+    coverage: Array | None = None
     can_starve = False
 
     def posterior(self, parameters: Parameters) -> Posterior:
@@ -104,8 +107,7 @@ class VariationalModel(GaussianModel):
         posterior, densities = self.posterior(parameters), parameters.densities
         penalties = posterior.uncertainty_penalties(parameters.means.shape[1])
         if self.regulariser.keeps_climb:  # Each cell is taken to be blurred by its column's floor.
-            blurs = densities.precision_diagonals * self.regulariser.variances
-            penalties += blurs.sum(axis=1) / 2
+            penalties += densities.blur_costs(self.regulariser.variances)
         return densities._replace(offsets=parameters.peaks + posterior.log_weights() - penalties)
 
     def maximize(self, statistics: Statistics, previous: Parameters | None) -> Parameters:
@@ -161,13 +163,5 @@ class VariationalModel(GaussianModel):
     ) -> Parameters:
         return Parameters.of(weights, means, covariances, self.geometry, is_feasible=True)
 
-    def safeguarded(
-        self, start: Parameters, data: TrainingData, least: Array | None = None
-    ) -> Self:
-        return self  # The prior is safeguard enough.
-
-    def describe_faults(self, step: Step, data: TrainingData) -> str:
-        return ""  # Empty components are what it is for.
-
-    def for_search(self, row_weight: float) -> Self:
-        return self
+    def count_parameters(self, n_components: int, d: int) -> int:
+        return n_components * (1 + d) - 1 + self.covariance_model.n_parameters(n_components, d)

@@ -1,28 +1,23 @@
 """The kinds of start, and the one place where the arguments choose among them."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning, Start
 from gmm_em._models.floor import measure_floor
-from gmm_em._models.gaussian import GaussianModel
-from gmm_em._models.given import NOTHING_FIXED
-from gmm_em._models.regularisers import Floor
+from gmm_em._models.given import NOTHING_GIVEN
+from gmm_em._models.safeguards import holds_answers
 from gmm_em._models.variational import VariationalModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
 from gmm_em._starts.partly_given import around_given_means, matched_to_given
 from gmm_em._starts.request import StartRequest
-from gmm_em._starts.search.crowded import search_for
-from gmm_em._starts.search.drift import undo_drift
-from gmm_em._starts.search.effort import Effort
-from gmm_em._starts.search.pruning import pruned
-from gmm_em._starts.search.spares import has_spare
+from gmm_em._starts.search.budget import Effort
+from gmm_em._starts.search.search import Search
 
-_BEFORE_PRUNING = Effort(n_starts=4, patience=1, is_rough=True)
 _ORDER_DIGITS = 3  # Means that agree to so many digits of the floor's width tie.
 
 
@@ -72,27 +67,20 @@ class Named(Start):
 
 
 class Searched(Start):
-    has_own_spike = False  # Whether a component was given to a spike that is one group's own.
-
     def __init__(self, request: StartRequest, effort: Effort) -> None:
-        self.request, self.effort = request, effort._replace(n_searches=request.n_init)
+        self.request, self.effort = request, effort
 
     def begin(self, attempt: int) -> Beginning:
         request = self.request
-        free = replace(request.model, fixed=NOTHING_FIXED)
-        search = search_for(request.data, free, request.n_components, request.generator)
-        parameters = search.best_start(self.effort)
+        free = request.holding(NOTHING_GIVEN, has_noise=True)
+        search = Search(request.data, free, request.n_components, self.effort)
+        start = search.start(request.generator, request.n_init)
         if request.given.n_given:
-            parameters = matched_to_given(parameters, request.given, search.subsample)
-        self.has_own_spike = bool(search.spiked)
-        beginning = request.beginning(parameters)
-        if not request.given.n_given:
-            beginning = beginning._replace(is_near=True, memory=search.memory)
-            if not search.subsample.is_everything and not request.data.totals.n_labelled:
-                beginning = beginning._replace(
-                    has_spare=partial(has_spare, request.data, search.unspread, free)
-                )
-        return beginning._replace(instead=partial(undo_drift, request, search.unspread, beginning))
+            return request.beginning(matched_to_given(start, request.given, search.subsample))
+        beginning = request.beginning(start, is_near=True)
+        return beginning._replace(
+            is_settled=holds_answers(request.data), revives=not request.data.totals.n_labelled
+        )
 
     def order(self, parameters: Parameters) -> Array:
         """By their means, unless the user has a say in the components' order."""
@@ -105,20 +93,17 @@ class Searched(Start):
         return np.lexsort(np.round(keys, _ORDER_DIGITS).T[::-1])
 
 
+@dataclass
 class Pruned(Start):
-    """For variational Bayes: a searched start, less the components that the bound rejects."""
+    """For variational Bayes: the groups that its bound supports, and empty components."""
 
-    def __init__(self, request: StartRequest) -> None:
-        self.request, self.n_attempts = request, request.n_init
+    request: StartRequest
+    groups: Callable[[int], Parameters]  # For each attempt.
+
+    def __post_init__(self) -> None:
+        self.n_attempts = self.request.n_init
 
     def begin(self, attempt: int) -> Beginning:
-        request, data, model = self.request, self.request.data, self.request.model
+        model = self.request.model
         assert isinstance(model, VariationalModel)
-        plain = GaussianModel(
-            model.covariance_model, Floor(data.remembered(measure_floor)), coverage=model.coverage
-        )
-        search = search_for(data, plain, request.n_components, request.generator)
-        start = search.best_start(_BEFORE_PRUNING)
-        if not data.totals.n_labelled:  # Else the components must keep their numbers.
-            start = pruned(data, model, start, request.generator)
-        return request.beginning(start)
+        return self.request.beginning(model.completed(self.groups(attempt)))

@@ -27,7 +27,7 @@ def sample_moments(
     )
     subsample = data.subsample(SMALL_SUBSAMPLE)
     start = from_owners(model, subsample, np.zeros(len(subsample.weights)), 1)
-    rule = _STOPPING.rule(data.source, Beginning(model, start, is_warm=True))
+    rule = _STOPPING.rule(data.source, Beginning(model, start, is_near=True))
     run = Run(Unlabelled(data.source), model, start, accelerate=True)
     step = run.finish(rule, _STOPPING.max_iter) if data.has_gaps else run.advance(rule)
     weight, row = data.totals.weight, data.totals.row_weight

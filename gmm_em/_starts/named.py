@@ -12,7 +12,7 @@ from gmm_em._data.blocks import Block, check_cells
 from gmm_em._data.subsample import Subsample, fill_gaps
 from gmm_em._distribution.geometry import SPHERICAL
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._models.gaussian import GaussianModel
+from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.memory import require_memory
 from gmm_em._runtime.threads import fork_safe_openmp, interruptibly, serial_blas
@@ -116,7 +116,7 @@ class NamedStarts:
         return block.rows if block.codes is None else Subsample(block, 1).with_levels(block.rows)
 
     @cached_property
-    def _model(self) -> GaussianModel:
+    def _model(self) -> Model:
         """As in scikit-learn, the first covariances are taken about the means that were found."""
         return self.request.holding(self.request.given._replace(means=None))
 

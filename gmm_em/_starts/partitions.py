@@ -14,15 +14,13 @@ from gmm_em._data.in_memory import ArraySource
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._distribution.parameters import Parameters
+from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array
-from gmm_em._runtime.threads import for_each
 
 _WIDEST_VECTOR = 16  # The kernel's lines must have room for a whole one.
 SEED_TRIES = 4  # Candidates for each k-means++ seed; the kernel takes four at a time.
 K_MEANS_ROUNDS = 12  # Enough for a start, since EM does the rest.
-_CENTRES_PER_PART = 48
-_NO_DRAWS = np.empty((0, SEED_TRIES))
 
 
 def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds: int) -> Array:
@@ -35,33 +33,6 @@ def k_means(points: Array, weights: Array, given: Array, draws: Array, n_rounds:
     ):
         pass
     return per_row[-1, : len(points)].astype(np.int64)
-
-
-def coarse_parts(points: Array, weights: Array, seeds: Array) -> Array:
-    """Each point's part, for `k_means_in_parts` with these seeds."""
-    n_parts = -(-len(seeds) // _CENTRES_PER_PART)
-    return k_means(points, weights, points[seeds[:n_parts]], _NO_DRAWS, 1)
-
-
-def k_means_in_parts(
-    points: Array, weights: Array, parts: Array, seeds: Array, draws: Array | None, n_rounds: int
-) -> Array:
-    """As `k_means`, in time that hardly grows with the number of centres.
-
-    Each part gets the centres whose ``seeds``, which are positions, lie in it. With ``draws``, it
-    seeds as many afresh.
-    """
-    owners = np.zeros(len(points), np.int64)
-
-    def divide(part: int) -> None:
-        members, own = np.flatnonzero(parts == part), np.flatnonzero(parts[seeds] == part)
-        given, drawn = (
-            (points[seeds[own]], _NO_DRAWS) if draws is None else (points[:0], draws[own])
-        )
-        owners[members] = own[k_means(points[members], weights[members], given, drawn, n_rounds)]
-
-    for_each(divide, np.unique(parts).tolist())
-    return owners
 
 
 def partition_statistics(block: Block, n_components: int, geometry: Geometry) -> Statistics:
@@ -118,6 +89,8 @@ def from_owners(model: Model, subsample: Subsample, owners: Array, n_components:
         block.take(~is_noise) if is_noise.any() else block, n_components, model.geometry
     )
     statistics.noise_count = subsample.weights[is_noise].sum()
+    if isinstance(model, GaussianModel):
+        model = model.borrowing(statistics.counts, statistics, subsample.row_weight)
     return first_parameters(
         statistics, model, None if model.coverage is None else subsample.lost_variances
     )

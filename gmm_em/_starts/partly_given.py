@@ -1,13 +1,18 @@
 """Completing a start of which the user gives a part."""
 
+from functools import partial
+
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import BEST
+from gmm_em._backends.records import BEST, FitError
 from gmm_em._data.subsample import Subsample
 from gmm_em._distribution import scoring
 from gmm_em._distribution.parameters import Parameters, standing_alone
+from gmm_em._engine.run import Run
+from gmm_em._engine.stopping import ROUGH_MARGIN, NearOptimum
 from gmm_em._models.degeneracy import find_twins
+from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import Given
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.partitions import (
@@ -20,7 +25,6 @@ from gmm_em._starts.partitions import (
     soft_statistics,
 )
 from gmm_em._starts.request import StartRequest
-from gmm_em._starts.search.trials import Trial
 
 _FEWEST_ROWS = 2  # A mean that is nearest to fewer starts wide, and finds its rows in EM.
 _TRIAL_STEPS = 30  # Enough to tell two ways of parting twins apart.
@@ -36,13 +40,19 @@ def around_given_means(request: StartRequest) -> Parameters:
 
     # Twins would stay twins. They may differ in width or, if they can move, in place.
     starts = [_from_owners(request, _dealt(request, owners, twins, by_place=False), given)]
-    if not request.model.fixed.means:
+    if not (isinstance(request.model, GaussianModel) and request.model.fixed.means):
         apart = _dealt(request, owners, twins, by_place=True)
         starts.append(_from_owners(request, apart, given._replace(means=None)))
-    return max(
-        starts,
-        key=lambda start: Trial(subsample, request.model, start).advance(_TRIAL_STEPS).objective,
-    )
+    return max(starts, key=partial(_objective_from, request))
+
+
+def _objective_from(request: StartRequest, start: Parameters) -> float:
+    model, start = request.beginning(start)[:2]
+    run = Run(request.subsample.source, model, model.blurred(start), accelerate=True)
+    try:
+        return run.finish(NearOptimum(ROUGH_MARGIN), _TRIAL_STEPS).objective
+    except FitError:
+        return -np.inf
 
 
 def matched_to_given(found: Parameters, given: Given, subsample: Subsample) -> Parameters:

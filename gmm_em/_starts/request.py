@@ -15,6 +15,7 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._engine.start import Beginning
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.given import Fixed, Given
+from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array
 
 _SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT = 2**15, 16  # For the starts that need no search.
@@ -23,32 +24,32 @@ _SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT = 2**15, 16  # For the starts that need no 
 @dataclass
 class StartRequest:
     data: TrainingData
-    model: GaussianModel
+    model: Model
     n_components: int
     given: Given
     n_init: int
     random_state: Any
 
     def beginning(
-        self, parameters: Parameters, is_warm: bool = False, history: Sequence[float] = ()
+        self, parameters: Parameters, is_near: bool = False, history: Sequence[float] = ()
     ) -> Beginning:
         start = self.model.admit(parameters)._replace(is_feasible=False)
-        model = self.model.safeguarded(start, self.data)
-        if model.has_tie_floors and self.given.covariances is None and not is_warm:
-            start = model.nearest(*start[:3], start)  # Or the first step would fall to them.
-        return Beginning(model, start, history, is_warm)
+        return Beginning(self.model.safeguarded(start, self.data), start, is_near, history)
 
     @property
     def lost_variances(self) -> Array | None:
         return None if self.model.coverage is None else self.subsample.lost_variances
 
-    def holding(self, given: Given) -> GaussianModel:
-        """The model, with these values fixed in place of its own, and no noise to share them."""
-        return replace(self.model, fixed=Fixed.all_of(given), noise=None)
+    def holding(self, given: Given, has_noise: bool = False) -> Model:
+        """The model, with these values fixed in place of its own, and by default no noise."""
+        if not isinstance(model := self.model, GaussianModel):
+            return model
+        return replace(model, fixed=Fixed.all_of(given), noise=model.noise if has_noise else None)
 
     @property
     def subsample(self) -> Subsample:
-        return self.data.subsample(max(_SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT * self.n_components))
+        size = max(_SUBSAMPLE_ROWS, _ROWS_PER_COMPONENT * self.n_components)
+        return self.data.subsample(size, keeps_order=True)
 
     @cached_property
     def generator(self) -> np.random.Generator:

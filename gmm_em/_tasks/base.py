@@ -21,12 +21,12 @@ from gmm_em._estimators.callbacks import FollowedMixin
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._runtime.threads import shared_helpers
-from gmm_em._starts.search.effort import Effort
+from gmm_em._starts.search.budget import Effort
 
 AnyMixture = BaseMixture | EMGaussianMixtureIC
 
 # A mixture that is only to predict needs neither the best optimum nor the last digits of it.
-QUICK = Effort(n_starts=1, patience=0, is_rough=True)
+QUICK = Effort(0.1, wants_groups=False, is_rough=True)
 
 
 class MixtureTask(FollowedMixin, BaseEstimator):

@@ -23,7 +23,7 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._runtime.arrays import Array, default_errstate
 from gmm_em._runtime.threads import serial_blas
-from gmm_em._starts.search.effort import Effort
+from gmm_em._starts.search.budget import Effort
 from gmm_em._tasks.base import (
     AnyMixture,
     MixtureTask,
@@ -38,7 +38,7 @@ from gmm_em._tasks.folds import folds
 _COUNTS, _PATIENCE = (2, 3, 4, 6, 8, 12, 16, 24), 3
 _ROWS_PER_COLUMN = 3  # That each of several components needs.
 _N_FOLDS = 4
-_EFFORT = Effort(n_starts=4, patience=1, is_rough=True)  # One k-means start can miss a branch.
+_EFFORT = Effort(wants_groups=False, is_rough=True)  # One k-means start can miss a branch.
 
 
 class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):

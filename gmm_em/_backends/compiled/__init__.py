@@ -16,22 +16,26 @@ lazy from gmm_em._backends.compiled.compiling import Kernel, compiling
 if TYPE_CHECKING:
     from gmm_em._backends.compiled import (
         clustering,
+        columns,
         constraints,
         fused,
         matrices,
         quantiles,
         screening,
         shortlisted,
+        trials,
     )
 
 __all__ = [
     "clustering",
+    "columns",
     "constraints",
     "fused",
     "matrices",
     "quantiles",
     "screening",
     "shortlisted",
+    "trials",
 ]
 
 

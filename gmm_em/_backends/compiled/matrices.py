@@ -96,6 +96,13 @@ def invert_transpose(upper: Array, lower: Array, out: Array, k: int) -> None:
 def factor_stack(
     weights: Array, n_features: int, covariances: Array, factors: Array, offsets: Array
 ) -> bool:
+    return factor(weights, n_features, covariances, factors, offsets)
+
+
+@allocating_stage
+def factor(
+    weights: Array, n_features: int, covariances: Array, factors: Array, offsets: Array
+) -> bool:
     """Write inv(L) over zeros, where L L' is the covariance, and log(weight * peak density).
 
     A matrix of one line is a diagonal. Return False if one is not positive definite.

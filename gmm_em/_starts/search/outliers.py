@@ -1,109 +1,83 @@
-"""The rows that a model explains worst: a subsample may have missed their whole cluster."""
+"""The rows that a model explains worst: a subsample may have missed their whole group."""
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from gmm_em._backends import passes
-from gmm_em._backends.records import DISTANCES, SCORES, Densities, FitError
+from gmm_em._backends.records import BEST, SCORES, Densities, FitError
 from gmm_em._data.blocks import Block, joined
 from gmm_em._data.sources import Source
 from gmm_em._data.subsample import Subsample
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
-from gmm_em._distribution.geometry import EMPTY
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.loop import em_step
-from gmm_em._models.gaussian import GaussianModel
+from gmm_em._engine.loop import em_step, estimates
+from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array, namespace, to_host
-from gmm_em._starts.search import moves
+from gmm_em._starts.search.moves import ROUND
+from gmm_em._starts.search.points import Points
+from gmm_em._starts.search.promotion import polished
+from gmm_em._starts.search.race import leaders
 from gmm_em._starts.search.trials import Trial
 
-_MOST_OUTLIERS, _MOST_GROUPS = 512, 8  # Each group may cost a scoring pass over all the rows.
-_LIGHT = 0.01  # A lighter component is a rare group that the subsample did hit.
-_FEWEST_SURE = 24  # Rows of the subsample.
-_GROWN_STEPS, _MERGED_STEPS = 4, 15  # Newcomers need only find their rows; rivals must settle.
-_PATIENCE = 2  # Newcomers that may fail to pay in a row.
-_GROUP_MARGIN = 6  # Standard deviations beyond those at which two rows of a component usually lie.
+_MOST_OUTLIERS, _MOST_GROUPS = 512, 8  # Each group costs two passes over all the rows.
 _LEAST_SHORTFALL = 10  # In log-likelihood. Outliers that lack less in all are only the tail.
 _TAIL, _SHOULDER = 100, 10  # The scores of one row in so many show how the tail falls off.
+_FEWEST_SURE = 24  # Rows of the subsample. A light component with fewer may span several groups.
+
+
+def with_outliers(data: TrainingData, points: Points, start: Parameters) -> Trial | None:
+    """The start as a trial, on the points and on any rows that it cannot explain."""
+    subsample, model, n_components = points.subsample, points.model, len(start.weights)
+    if subsample.is_everything or data.n_features == 0:
+        return None
+    sizes = start.weights * len(subsample.weights)
+    is_sure = sizes >= min(_FEWEST_SURE, sizes.max() / _FEWEST_SURE)
+    is_sure |= bool(len(subsample.classes) or model.noise or (~is_sure).sum() > _MOST_GROUPS)
+    outliers, limit = _find_outliers(data.source, subsample, model.prepare(start.take(is_sure)))
+    if np.sum(limit - outliers.scores) < _LEAST_SHORTFALL:
+        return None
+    # Each outlier counts as a row of the subsample, so that a few can outweigh a spare component.
+    weights = outliers.block.row_weights * (subsample.row_weight / data.totals.row_weight)
+    block = joined([subsample.block, outliers.block._replace(weights=weights)])
+    enlarged = Subsample(block, subsample.row_weight, dtype=subsample.dtype)
+    points = Points(enlarged, model, n_components, points.budget, 2 * points.freedom)
+    owners = scoring.evaluate(enlarged.source, model.prepare(start), BEST)
+    return Trial.of_division(points, owners, n_components).climb(ROUND)
 
 
 def adopt_outliers(
-    data: TrainingData, subsample: Subsample, model: GaussianModel, parameters: Parameters
+    data: TrainingData, points: Points, start: Parameters, rng: np.random.Generator
 ) -> Parameters:
-    """Give each group of outliers a component, then merge back as all the rows judge best."""
-    if model.geometry is EMPTY:
-        return parameters
-    # A component with very few of the subsample's rows may lie across several rare groups.
-    is_light = parameters.weights < min(_LIGHT, parameters.weights.max())
-    is_unsure = is_light & (parameters.weights * len(subsample.weights) < _FEWEST_SURE)
-    is_unsure &= not (len(subsample.classes) or model.noise or is_unsure.sum() > _MOST_GROUPS)
-    outliers, limit = _find_outliers(
-        data.source, subsample, model.prepare(parameters.take(~is_unsure))
-    )
-
-    if np.sum(limit - outliers.scores) < _LEAST_SHORTFALL:
-        return parameters
-    n_components = len(parameters.weights)
-    enlarged = Subsample(joined([subsample.block, outliers.block]), subsample.row_weight)
-    parent = int(parameters.weights.argmax())
-    places = _gathering_places(
-        enlarged.filled[len(subsample.weights) :], outliers.scores, limit, parameters, parent
-    )
-    grown = moves.with_copies(parameters, parent, places)
-    trial = Trial(enlarged, model, grown).advance(_GROWN_STEPS)
-    if trial.error:
-        return parameters
-
-    # A spare component that fits the subsample's noise looks better there than it is, so the
-    # newcomers are spared one by one until twice it has not paid.
-    light = np.flatnonzero(is_light & ~is_unsure)
-    judged = partial(
-        _judged, (data.grouped or data).source, model.for_search(data.totals.row_weight)
-    )
-    best, record, last_gain, tried = parameters, judged(parameters), 0, set()
-    for n_spared in range(min(len(places), n_components - 1) + 1):
-        spared = [*range(n_components, n_components + n_spared), *(light if n_spared else ())]
-        shrunk = moves.merge(trial, n_components, spared)
-        if (signature := shrunk.parameters.means.tobytes()) in tried:
-            last_gain += 1
-            continue
-        tried.add(signature)
-        if not (rival := shrunk.advance(_MERGED_STEPS)).error:
-            log_likelihood = judged(rival.parameters)
-            if log_likelihood > record:
-                best, record, last_gain = rival.parameters, log_likelihood, n_spared
-        if n_spared >= max(last_gain, int(is_unsure.sum())) + _PATIENCE:
+    """Search on with the outliers added, for as long as all the rows are the better for it."""
+    if not (enlarged := with_outliers(data, points, start)):
+        return start
+    model, record, n_failures = points.model, None, 0
+    for trial in islice(leaders(enlarged, rng), 1, _MOST_GROUPS):
+        record = record or _judged(data, model, start)[0]
+        log_likelihood, found = _judged(data, model, polished(trial, is_rough=True))
+        if log_likelihood > record:
+            start, record = found, log_likelihood
+        elif (n_failures := n_failures + 1) == 2:
             break
-    return best
+    return start
 
 
-def _judged(source: Source, model: GaussianModel, parameters: Parameters) -> float:
+def _judged(data: TrainingData, model: Model, parameters: Parameters) -> tuple[float, Parameters]:
     """The log-likelihood after a step. Before it, a subsample's noise would swamp a rare group."""
+    source = (data.grouped or data).source
     try:
-        after = em_step(source, model, parameters).after
+        model = model.safeguarded(parameters, data)
+        step = em_step(source, model, model.blurred(parameters))
     except FitError:
-        return -np.inf
-    return scoring.log_likelihood(source, model.prepare(after))[0]
-
-
-def _gathering_places(
-    rows: Array, scores: Array, limit: float, parameters: Parameters, parent: int
-) -> list[Array]:
-    """Rows at which a copy of the parent would explain other outliers; the neediest first."""
-    densities = parameters.take([parent]).densities
-    shortfalls = limit - scores
-    found: list[tuple[float, Array]] = []
-    while shortfalls.any() and len(found) < _MOST_GROUPS:
-        place = rows[shortfalls.argmax()]
-        distances = passes.evaluate(densities._replace(means=place[None]), DISTANCES, Block(rows))
-        is_near = distances[:, 0] < (2 * len(place) ** 0.5 + _GROUP_MARGIN) ** 2
-        found.append((shortfalls[is_near].sum(), place))
-        shortfalls[is_near] = 0
-    return [place for _, place in sorted(found, key=lambda group: -group[0])]
+        return -np.inf, parameters
+    return scoring.log_likelihood(source, model.prepare(step.after))[0], estimates(
+        source, model, step, False
+    )
 
 
 @dataclass
