@@ -63,6 +63,15 @@ def overlapping(rng):
 
 
 @family
+def in_a_row(rng):
+    """Many groups along one column, beside columns of noise."""
+    k = loosely(rng, 5, 60)
+    truth = np.arange(k).repeat(rng.integers(40, 120, k))
+    line = rng.normal(rng.uniform(8, 20, k).cumsum()[truth])[:, None]
+    return np.c_[line, rng.normal(size=(len(line), loosely(rng, 1, 10)))], truth, line
+
+
+@family
 def tiny(rng):
     k = loosely(rng, 2, 4)
     return clean(*groups(rng, k, loosely(rng, 1, 5), rng.integers(10, 30, k)))

@@ -36,6 +36,7 @@ SWITCHES = {
         f"moves: {move[0].__name__}": (f"{SEARCH}.race.MOVES", without(MOVES, i))
         for i, move in enumerate(MOVES)
     },
+    "lumpiness": (f"{SEARCH}.proposals.lumpiness", lambda view: 1),
     "all moves": (f"{SEARCH}.race.MOVES", ()),
     "the race": (f"{SEARCH}.budget._STARTS", 1),
     "heavy tails": (f"{SEARCH}.search.HEAVY_TAILS", 2.0**17),

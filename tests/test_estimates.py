@@ -43,7 +43,7 @@ def test_a_flags_variance_has_a_real_interval():
 def test_an_exact_relation_between_whole_numbers_is_imputed():
     a = np.random.default_rng(0).integers(10, size=1000) + np.repeat([0, 40], 500)
     model = fit(np.c_[a, 2 * a], 2)
-    assert_close(model.impute([[7, np.nan], [41, np.nan]])[:, 1], [14, 82], 2e-4)
+    assert_close(model.impute(np.array([[7, np.nan], [41, np.nan]]))[:, 1], [14, 82], 2e-4)
 
 
 def test_a_flag_wins_no_component_in_a_sweep():

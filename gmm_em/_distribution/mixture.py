@@ -1,5 +1,6 @@
 """The Gaussian mixture as a distribution."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -111,7 +112,7 @@ class Mixture:
     @default_errstate
     def pdf(self, X: ArrayLike) -> Array:
         """The density, (n,), at rows (n, d)."""
-        return np.e ** self.logpdf(X)
+        return math.e ** self.logpdf(X)
 
     def mahalanobis(self, X: ArrayLike) -> Array:
         """The distance, (n, K) and not squared, from each row to each component."""

@@ -4,6 +4,8 @@ They are set from a start, and stay as they are during a run, so that EM climbs 
 the run ends where they no longer suit, it is followed by another with new ones.
 """
 
+import math
+
 import numpy as np
 
 from gmm_em._backends.records import BEST, Densities
@@ -59,6 +61,6 @@ def noise_box(data: TrainingData, minds_ties: bool) -> tuple[Array, Array]:
     if not (minds_ties and blur.any()):
         return low, high
     # The width of the even density that has the Gaussian's entropy.
-    widths = np.sqrt(2 * np.pi * np.e * (subsample.filled.var(axis=0) + blur)) * (blur > 0)
+    widths = np.sqrt(2 * np.pi * math.e * (subsample.filled.var(axis=0) + blur)) * (blur > 0)
     margins = np.maximum(widths - (high - low), 0) / 2
     return low - margins, high + margins

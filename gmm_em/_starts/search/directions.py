@@ -3,12 +3,14 @@
 import math
 
 import numpy as np
+from scipy.special import digamma
 
 from gmm_em._runtime.arrays import Array
 
 _POWER_STEPS, _SPARE_DIRECTIONS = 3, 6  # The main directions need only be roughly right.
 _RIDGE = 1e-6  # Of a variance. It keeps redundant columns from becoming noise.
 _STRESS, _LEAST_PEAKEDNESS = 1.5, 0.1  # A column of two points is stretched 90 times.
+_NEAR, _FAR = 3, 8  # A near spacing spans so many values, and a far one this fraction of all.
 
 
 def one_peakedness(lines: Array) -> tuple[Array, Array]:
@@ -28,6 +30,20 @@ def stresses(view: Array) -> Array:
     """A scale for each column, which is above 1 if the column plainly has several peaks."""
     peakedness = one_peakedness((view - view.mean(axis=0)).T)[0] + math.sqrt(24 / len(view))
     return (2 / peakedness.clip(_LEAST_PEAKEDNESS, 2)) ** _STRESS
+
+
+def lumpiness(view: Array) -> Array:
+    """How many times less room each column's values take up close than from afar; at least 1.
+
+    This shows many peaks, which the kurtosis takes for one flat one. Each room is an estimate of
+    the entropy from the spacings of sorted values (Vasicek 1976).
+    """
+    ordered = np.sort(view.T)
+    near, far = (
+        np.log(ordered[:, m:] - ordered[:, :-m] + _RIDGE).mean(axis=1) - digamma(m)
+        for m in (min(_NEAR, len(view) - 1), max(len(view) // _FAR, 1))
+    )
+    return np.exp(np.maximum(far - near, 0))
 
 
 def whitener(covariances: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.partitions import SEED_TRIES, k_means, respect_labels
-from gmm_em._starts.search.directions import stresses, whitener
+from gmm_em._starts.search.directions import lumpiness, stresses, whitener
 from gmm_em._starts.search.moves import ROUND, merged
 from gmm_em._starts.search.points import Points
 from gmm_em._starts.search.trials import Trial
@@ -24,7 +24,8 @@ def plain(points: Points, n_components: int, rng: np.random.Generator) -> Trial:
 
 def stressed(points: Points, n_components: int, rng: np.random.Generator) -> Trial:
     """Columns that have several peaks count for more, or columns of noise would drown them."""
-    return _by_k_means(points, points.view * stresses(points.view) ** 2, n_components, rng)
+    scales = stresses(points.view) ** 2 * lumpiness(points.view) ** 3
+    return _by_k_means(points, points.view * scales, n_components, rng)
 
 
 def from_pieces(points: Points, n_components: int, rng: np.random.Generator) -> Trial:
