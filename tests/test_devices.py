@@ -18,6 +18,7 @@ from support import (
 
 from gmm_em import EMGaussianMixture, EMGaussianMixtureIC
 from gmm_em._backends import array_api
+from gmm_em._backends.arrays import way
 from gmm_em._data import in_memory, summary, tables
 from gmm_em._runtime.arrays import as_float64, to_host
 
@@ -75,10 +76,10 @@ def test_long_offset_float32_columns(place, kind):
 
 def test_an_iteration_waits_for_the_device_once(place, monkeypatch, X):
     transfers = []
-    monkeypatch.setattr(array_api, "_CHUNK_CELLS", 500)
+    monkeypatch.setattr(way, "_CHUNK_CELLS", 500)
     monkeypatch.setattr(array_api, "to_host", lambda a: transfers.append(a.shape) or to_host(a))
     from_fixed_start("full", reg_covar=0).fit(place(X))
-    assert transfers == [(3 * (1 + 3 + 9) + 2,)] * 5
+    assert transfers == [(3 * (1 + 3 + 9) + 1,)] * 5
 
 
 def test_far_points_sweeps_and_streams(place, X):
@@ -102,7 +103,7 @@ def test_what_a_device_refuses(place, X):
 @pytest.mark.parametrize("library", ["torch", "array_api_strict"])
 def test_host_arrays_take_the_compiled_pass_without_a_copy(library, X, monkeypatch):
     xp = pytest.importorskip(library)
-    monkeypatch.delattr(array_api, "_Model")
+    monkeypatch.delattr(array_api, "_way")
     rows = xp.asarray(X := with_gaps(X))
     if library == "torch":
         rows.requires_grad_()
@@ -117,7 +118,7 @@ def test_host_arrays_take_the_compiled_pass_without_a_copy(library, X, monkeypat
 def test_an_array_that_cannot_be_assigned_to(X, monkeypatch):
     """As in JAX."""
     rows = devices.strict(X)
-    monkeypatch.setattr(array_api, "_CHUNK_CELLS", 500)
+    monkeypatch.setattr(way, "_CHUNK_CELLS", 500)
     monkeypatch.setattr(in_memory, "_DEVICE_CELLS", 1000)
     monkeypatch.delattr(type(rows), "__setitem__")
     for kind in CLASSIC:

@@ -9,7 +9,8 @@ from test_passes import assert_statistics, placed, problems
 from threadpoolctl import threadpool_limits
 
 from gmm_em import EMGaussianMixture
-from gmm_em._backends import array_api, float32, passes
+from gmm_em._backends import float32, passes
+from gmm_em._backends.arrays import classic
 from gmm_em._backends.statistics import NO_FLOOR
 from gmm_em._data.in_memory import ArraySource
 
@@ -114,7 +115,7 @@ def test_a_device_that_cuts_its_products_short_is_left_in_float64():
         def __matmul__(self, other):
             return np.matmul(np.asarray(self, np.float16), np.asarray(other, np.float16))
 
-    assert array_api._multiplies_fully(np.ones(1, np.float32))
+    assert classic._multiplies_fully(np.ones(1, np.float32))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(array_api, "to_device", lambda values, like: values.view(Cutting))
-        assert not array_api._multiplies_fully(np.ones(1, np.float32))
+        patch.setattr(classic, "to_device", lambda values, like: values.view(Cutting))
+        assert not classic._multiplies_fully(np.ones(1, np.float32))

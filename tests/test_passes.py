@@ -11,6 +11,7 @@ from support import CLASSIC, assert_close, random_mixture, with_gaps
 
 from gmm_em import Mixture
 from gmm_em._backends import array_api, compiled, passes, records
+from gmm_em._backends.arrays import way
 from gmm_em._backends.compiled import dispatch
 from gmm_em._backends.passes import choose_centres, expect
 from gmm_em._backends.records import NEGLIGIBLE
@@ -122,7 +123,7 @@ def test_offset_float32_rows_are_summed_in_float64(block_pass, place, kind):
 
 @pytest.mark.parametrize("kind", CLASSIC)
 def test_the_array_pass_joins_its_chunks(kind, monkeypatch):
-    monkeypatch.setattr(array_api, "_CHUNK_CELLS", 100)
+    monkeypatch.setattr(way, "_CHUNK_CELLS", 100)
     mixture = random_mixture(3, 4, kind)
     block, densities = Block(mixture.sample(101, 0)[0]), mixture._parameters.densities
     on_device = placed(block, devices.strict)

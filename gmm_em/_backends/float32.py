@@ -26,6 +26,9 @@ def float32_pays(source: Source, densities: Densities) -> bool:
     return (
         source.dtype is np.float32
         and totals.n_rows * densities.cost > _SHORTEST_PASS
+        and densities.loadings is None
+        # With fewer rows, the matrices take the time.
+        and totals.n_rows * source.n_features > densities.precision_factors.size
         and not (densities.background or densities.level_logs is not None)
         and _is_in_range(np.array([totals.least_weight, totals.weight / totals.n_rows]))
     )

@@ -32,6 +32,7 @@ from gmm_em._backends.statistics import NO_FLOOR, Statistics
 from gmm_em._data.blocks import Block, check_cells
 from gmm_em._data.sources import Source
 from gmm_em._runtime.arrays import AnyArray, Array, as_float64, namespace, to_device
+from gmm_em._runtime.threads import serial_blas
 
 _FAR = -1e13  # Below this score, rounding starts to swamp the differences between components.
 _REACH = 1e6  # Times a model's extent. From there on, only a row's direction decides its component.
@@ -52,9 +53,10 @@ def expect(
     """
     centres, cutoff = choose_centres(densities, source.totals.n_rows), NEGLIGIBLE
     for _ in range(_MOST_ATTEMPTS):
-        summed = source.reduce(
-            partial(block_statistics, densities, centres, cutoff), densities.cost
-        )
+        with serial_blas(densities.product_width):
+            summed = source.reduce(
+                partial(block_statistics, densities, centres, cutoff), densities.cost
+            )
         statistics = summed.centred(densities.means, least)
         # Two rare cases need the sums again: with the faint responsibilities that are all that a
         # starved component has, or about centres nearer the means.
@@ -78,6 +80,8 @@ def choose_centres(densities: Densities, n_rows: float = math.inf) -> Array:
     """
     means = densities.means
     n_components, d = means.shape
+    if densities.loadings is not None:  # Its pass finds an origin for itself.
+        return means
     if n_components == 1 or d == 0 or n_rows * densities.cost < _SHORTEST_SHORTCUT:
         return means
     if densities.is_shared:
@@ -93,16 +97,14 @@ def choose_centres(densities: Densities, n_rows: float = math.inf) -> Array:
 def block_statistics(
     densities: Densities, centres: Array, cutoff: float, block: Block
 ) -> Statistics:
-    found = _backend_for(block).statistics(block, densities, centres, cutoff)
+    found = _backend_for(block, densities).statistics(block, densities, centres, cutoff)
     if math.isfinite(found.log_likelihood):
         return found
     if densities.in_float32:
         return block_statistics(densities._replace(in_float32=False), centres, cutoff, block)
     counted = block.counted()
     if counted.rows.shape[0] == 0:
-        no_levels = None if found.level_counts is None else np.zeros_like(found.level_counts)
-        sums, squares = np.zeros_like(found.sums), np.zeros_like(found.squares)
-        return Statistics(centres, sums, squares, 0.0, level_counts=no_levels)
+        return found.emptied()
     if counted.rows.shape[0] < block.rows.shape[0]:
         return block_statistics(densities, centres, cutoff, counted)
     check_cells(block.rows)
@@ -133,10 +135,7 @@ def completed(densities: Densities, block: Block) -> AnyArray:
 
 
 def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -> AnyArray:
-    backend = _backend_for(block)
-    if wanted == COMPLETED and backend is array_api:  # Which takes no gaps.
-        check_cells(block.rows)
-        return block.rows
+    backend = _backend_for(block, densities)
     out, log_likelihood = backend.evaluate(block._replace(weights=None), densities, centres, wanted)
     if not log_likelihood > _FAR:
         check_cells(block.counted().rows)
@@ -151,8 +150,9 @@ def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -
     return out[:, 0] if wanted < N_NUMBERS else out
 
 
-def _backend_for(block: Block) -> ModuleType:
-    return dispatch if isinstance(block.rows, np.ndarray) else array_api
+def _backend_for(block: Block, densities: Densities) -> ModuleType:
+    is_compiled = isinstance(block.rows, np.ndarray) and densities.loadings is None
+    return dispatch if is_compiled else array_api
 
 
 def _drawn_in(rows: AnyArray, densities: Densities) -> AnyArray:

@@ -1,7 +1,7 @@
 """What a pass is given and what it can be asked for."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,19 @@ class Densities(NamedTuple):
     background: Background | None = None
     level_logs: Array | None = None  # (K, levels): the log-probabilities of categorical columns
     in_float32: bool = False  # Whether float32 rows may be summed in their own precision.
+    #: (K, q, d), for factor covariances: orthogonal lines, in the residual deviations of which
+    #: the precision factors, (1, d), are the reciprocals.
+    loadings: Array | None = None
+
+    def take(self, components: Any) -> Densities:
+        """The Gaussian parts of these components."""
+        factors, loadings = self.precision_factors, self.loadings
+        return Densities(
+            self.offsets[components],
+            self.means[components],
+            factors if self.is_shared or loadings is not None else factors[components],
+            loadings=None if loadings is None else loadings[components],
+        )
 
     @property
     def all_offsets(self) -> Array:
@@ -83,7 +96,19 @@ class Densities(NamedTuple):
         return len(self.precision_factors) < len(self.means)
 
     @property
+    def factor_precisions(self) -> Array:
+        """(K, q): those of the factors, given a row."""
+        assert self.loadings is not None
+        return 1 + np.vecdot(self.loadings, self.loadings)
+
+    @property
+    def product_width(self) -> float:
+        """For `serial_blas`. Only factor covariances send a pass through BLAS."""
+        return 0 if self.loadings is None else math.inf
+
+    @property
     def precision_diagonals(self) -> Array:
+        """With loadings, those given the factors."""
         return np.einsum("kij,kij->kj", *[stacked(self.precision_factors)] * 2)
 
     def blur_costs(self, blur: Array) -> Array:
@@ -99,6 +124,8 @@ class Densities(NamedTuple):
     def cost(self) -> float:
         """Roughly the nanoseconds that one core spends on a row, as fitted to timings."""
         n_components, d = self.means.shape
+        if self.loadings is not None:
+            return 5 * d + 40 * n_components + self.loadings.size / 8
         levels = (
             0
             if self.level_logs is None

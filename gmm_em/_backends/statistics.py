@@ -1,7 +1,7 @@
 """The sufficient statistics: all that an M-step needs to know of the rows."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class Statistics:
     noise_count: float = 0.0  # The sum of the background's responsibilities.
     is_accurate: bool = True  # False if moving the centres cancelled too many digits
     level_counts: Array | None = None  # (K, levels), if there are categorical columns
+    #: (K, q, d), for factor covariances: the sum of r z y', for a row's factors z and the row y
+    #: as the pass measured it. It stays as it is when the centres move.
+    factor_products: Array | None = None
 
     @classmethod
     def at_means(
@@ -44,6 +47,10 @@ class Statistics:
     def counts(self) -> Array:
         return self.sums[:, -1]
 
+    @property
+    def _uncentred(self) -> tuple[Any, ...]:
+        return self.level_counts, self.factor_products
+
     def __add__(self, other: Self) -> Statistics:
         same = other if other.centres is self.centres else other.about(self.centres)
         return Statistics(
@@ -52,9 +59,11 @@ class Statistics:
             self.squares + same.squares,
             self.log_likelihood + same.log_likelihood,
             self.noise_count + same.noise_count,
-            level_counts=self.level_counts
-            if same.level_counts is None
-            else self.level_counts + same.level_counts,
+            True,
+            *(
+                None if own is None else own + added
+                for own, added in zip(self._uncentred, same._uncentred, strict=True)
+            ),
         )
 
     def __mul__(self, scale: float) -> Statistics:
@@ -65,8 +74,15 @@ class Statistics:
             squares,
             self.log_likelihood * scale,
             self.noise_count * scale,
-            level_counts=None if self.level_counts is None else self.level_counts * scale,
+            True,
+            *(None if own is None else own * scale for own in self._uncentred),
         )
+
+    def emptied(self) -> Statistics:
+        """Those of no rows."""
+        sums, squares = np.zeros_like(self.sums), np.zeros_like(self.squares)
+        rest = (None if own is None else np.zeros_like(own) for own in self._uncentred)
+        return Statistics(self.centres, sums, squares, 0.0, 0.0, True, *rest)
 
     def take(self, components: Array) -> Statistics:
         """Those of these components, which must have their own centres."""
@@ -107,5 +123,5 @@ class Statistics:
             self.log_likelihood,
             self.noise_count,
             is_accurate,
-            self.level_counts,
+            *self._uncentred,
         )

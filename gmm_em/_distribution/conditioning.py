@@ -9,8 +9,9 @@ from scipy.special import ndtri
 from gmm_em._backends import compiled, passes
 from gmm_em._backends.records import COMPLETED, DEVIANCES, LOG_ROOT_2PI, PROBABILITIES
 from gmm_em._data.blocks import Block
-from gmm_em._distribution.geometry import EMPTY
+from gmm_em._distribution.geometry import EMPTY, FULL
 from gmm_em._distribution.imputing import drawn
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._runtime.arrays import Array
 
@@ -42,6 +43,7 @@ class Regression:
 
     def __init__(self, joint: Parameters, n_targets: int, n_rows: float) -> None:
         """Variances allow for the error in slopes that were fitted to so many rows, if dense."""
+        joint = joint.converted(FULL) if joint.geometry is FACTORS else joint
         means, geometry = joint.means, joint.geometry
         n_components, d = len(means), means.shape[1] - n_targets
         self.inputs = joint.changed(

@@ -1,7 +1,8 @@
 """The four ways in which covariances are held: dense, shared, diagonal or spherical.
 
 Inside they are always a stack: (K, d, d), (1, d, d), (K, d) or (K, 1). Precisions, precision
-factors and, but for a spherical model's (K, d), scatter are stacks of the same shape.
+factors and, but for a spherical model's (K, d), scatter are stacks of the same shape. `loadings`
+has a fifth way.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from gmm_em._backends import compiled, lapack
+from gmm_em._backends.factoring import factored
+from gmm_em._backends.records import Densities
 from gmm_em._data.tables import as_floats
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
@@ -92,24 +95,6 @@ class Geometry(ABC):
         """Each component's matrix times its vector."""
 
     @abstractmethod
-    def outer(self, vectors: Array) -> Array:
-        """Each vector's product with itself, as a stack."""
-
-    @abstractmethod
-    def between(self, outer: Array, inner: Array) -> Array:
-        """The products outer, inner, outer."""
-
-    @abstractmethod
-    def precisions(self, precision_factors: Array) -> Array: ...
-
-    @abstractmethod
-    def log_determinants(self, stack: Array) -> Array: ...
-
-    @abstractmethod
-    def symmetric(self, stack: Array) -> Array | None:
-        """The stack made exactly symmetric, or None if it is not nearly so."""
-
-    @abstractmethod
     def roots(self, covariances: Array) -> Array:
         """What `colour` takes."""
 
@@ -117,16 +102,41 @@ class Geometry(ABC):
     def colour(self, points: Array, root: Array) -> Array:
         """Give standard normal points one component's covariance."""
 
-    @abstractmethod
-    def cholesky(self, precision_factors: Array) -> Array:
-        """scikit-learn's ``precisions_cholesky_``."""
-
-    @abstractmethod
-    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
-        """The precision factors and their diagonals, from any C with C C' = precision."""
+    def densities(self, weights: Array, means: Array, stack: Array) -> Densities | None:
+        """What a pass needs, or None if a covariance is not positive definite."""
+        found = factored(weights, means.shape[1], stack)
+        return found and Densities(found[0], means, found[1])
 
     def __reduce__(self) -> str:
         return self.name.upper()  # There is one of each.
+
+    # The rest is for stacks that hold the covariances' own entries, as all but loadings do.
+
+    def outer(self, vectors: Array) -> Array:
+        """Each vector's product with itself, as a stack."""
+        raise NotImplementedError
+
+    def between(self, outer: Array, inner: Array) -> Array:
+        """The products outer, inner, outer."""
+        raise NotImplementedError
+
+    def precisions(self, precision_factors: Array) -> Array:
+        raise NotImplementedError
+
+    def log_determinants(self, stack: Array) -> Array:
+        raise NotImplementedError
+
+    def symmetric(self, stack: Array) -> Array | None:
+        """The stack made exactly symmetric, or None if it is not nearly so."""
+        raise NotImplementedError
+
+    def cholesky(self, precision_factors: Array) -> Array:
+        """scikit-learn's ``precisions_cholesky_``."""
+        raise NotImplementedError
+
+    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
+        """The precision factors and their diagonals, from any C with C C' = precision."""
+        raise NotImplementedError
 
 
 class Dense(Geometry):

@@ -19,14 +19,17 @@ from gmm_em._runtime.threads import serial_blas
 def impute(source: Source, densities: Densities, limits: Array | None = None) -> Any:
     """The source's own kind of table, with conditional means and the likeliest levels."""
     densities = densities._replace(background=None)  # Which knows nothing of a missing cell.
-    return source.with_gaps_filled(partial(_likeliest, densities, limits=limits), densities.cost)
+    with serial_blas(densities.product_width):
+        return source.with_gaps_filled(
+            partial(_likeliest, densities, limits=limits), densities.cost
+        )
 
 
 def impute_at_random(source: Source, parameters: Parameters, seed: list[int]) -> Any:
     """The same, with one draw from each row's conditional distribution."""
     roots = parameters.geometry.roots(parameters.covariances)
     complete = partial(drawn, parameters, roots, seed)
-    with serial_blas(parameters.means.shape[1]):
+    with serial_blas():
         return source.with_gaps_filled(complete, 3 * parameters.densities.cost)
 
 

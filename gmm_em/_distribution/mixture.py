@@ -14,7 +14,8 @@ from gmm_em._data.opening import open_points
 from gmm_em._data.tables import as_floats, read_numbers
 from gmm_em._distribution import sampling, scoring
 from gmm_em._distribution.conditioning import quantiles
-from gmm_em._distribution.geometry import GEOMETRIES, TIED
+from gmm_em._distribution.geometry import FULL, GEOMETRIES, TIED
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._distribution.validation import checked_array, checked_stack, checked_weights
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
@@ -157,6 +158,10 @@ class Mixture:
             raise ValueError("Conditioning on every column leaves no mixture.")
         if len(given) == 0:
             return self
+        if self._parameters.geometry is FACTORS:
+            return mixture_of(self._parameters.converted(FULL), self._columns).condition(
+                given, values
+            )
         known = self.marginal(given)
         point = known._read_point(values)
         weights = np.maximum(evaluate_points(known, point[None], PROBABILITIES)[0], LEAST_WEIGHT)

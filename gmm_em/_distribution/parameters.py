@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gmm_em._backends import compiled, lapack
-from gmm_em._backends.records import LOG_ROOT_2PI, Densities, FitError, stacked
+from gmm_em._backends.factoring import factored
+from gmm_em._backends.records import LOG_ROOT_2PI, Densities, FitError
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._runtime.arrays import Array
 
@@ -36,9 +36,8 @@ class Parameters(NamedTuple):
         levels: Array | None = None,
     ) -> Self:
         """Factor the covariances. Weights must be positive."""
-        if (found := _factored(weights, means.shape[1], covariances)) is None:
+        if not (densities := geometry.densities(weights, means, covariances)):
             raise _factoring_error(covariances)
-        densities = Densities(found[0], means, found[1])
         return cls(weights, means, covariances, geometry, densities, is_feasible).with_levels(
             levels
         )
@@ -56,10 +55,7 @@ class Parameters(NamedTuple):
 
     def take(self, components: Any) -> Parameters:
         """These components, in this order."""
-        geometry, (offsets, means, factors) = self.geometry, self.densities[:3]
-        densities = Densities(
-            offsets[components], means[components], geometry.take(factors, components)
-        )
+        geometry, densities = self.geometry, self.densities.take(components)
         covariances = geometry.take(self.covariances, components)
         return Parameters(
             self.weights[components], densities.means, covariances, geometry, densities
@@ -67,6 +63,8 @@ class Parameters(NamedTuple):
 
     def converted(self, geometry: Geometry) -> Parameters:
         weights, means, covariances, origin = self[:4]
+        if geometry is origin:
+            return self.changed()
         covariances = geometry.convert(covariances, origin, weights, means.shape[1])
         return Parameters.of(weights, means, covariances, geometry, levels=self.levels)
 
@@ -107,32 +105,12 @@ def densities_from_cholesky(
 
 
 def is_positive_definite(stack: Array) -> bool:
-    return _factored(np.ones(len(stack)), stack.shape[-1], stack) is not None
+    return factored(np.ones(len(stack)), stack.shape[-1], stack) is not None
 
 
 def standing_alone(stack: Array, geometry: Geometry, d: int) -> Parameters:
     """Components of weight one at the origin, for the sake of their precisions and offsets."""
     return Parameters.of(np.ones(len(stack)), np.zeros((len(stack), d)), stack, geometry)
-
-
-def _factored(weights: Array, d: int, covariances: Array) -> tuple[Array, Array] | None:
-    """The offsets and precision factors, or None if a covariance is not positive definite."""
-    factors, offsets = np.zeros(covariances.shape), np.empty(len(weights))
-    if d < lapack.FEWEST_COLUMNS or covariances.ndim == 2:
-        is_definite = compiled.matrices.factor_stack(
-            weights, d, stacked(covariances), stacked(factors), offsets
-        )
-        return (offsets, factors) if is_definite else None
-
-    def factor(k: int) -> bool:
-        if is_definite := lapack.cholesky(covariances[k], factors[k]):
-            lapack.invert(factors[k])
-        return is_definite
-
-    if not all(lapack.each(factor, covariances)):
-        return None
-    log_scales = np.log(factors.diagonal(0, 1, 2)).sum(axis=1)
-    return np.log(weights) + log_scales - d * LOG_ROOT_2PI, factors
 
 
 def _factoring_error(covariances: Array) -> FitError:

@@ -11,6 +11,7 @@ from gmm_em._backends.records import BEST, CERTAINTY, N_NUMBERS, SCORES, Densiti
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import NO_WEIGHT, Source, Unlabelled
 from gmm_em._runtime.arrays import AnyArray, Array, namespace
+from gmm_em._runtime.threads import serial_blas
 
 _NEARLY_ONE = 1e-4  # Weights that sum to within this of one were normalised.
 CRITERIA = ("aic", "bic", "icl")
@@ -22,20 +23,20 @@ def evaluate(
     """One of the passes' outputs for every row."""
     line = () if wanted < N_NUMBERS else (densities.line_length(wanted),)
     function = passes.evaluator(densities, wanted, source.n_rows_at_hand)
-    return source.map(function, densities.cost, line, np.int64 if wanted == BEST else dtype)
+    with serial_blas(densities.product_width):
+        return source.map(function, densities.cost, line, np.int64 if wanted == BEST else dtype)
 
 
 def log_likelihood(source: Source, densities: Densities) -> tuple[float, float]:
     """The total log-likelihood of the rows and any known labels, and their total weight."""
-    return _totals(source, partial(_block_totals, densities, False), densities.cost)[:2]
+    return _totals(source, densities, with_certainty=False)[:2]
 
 
 def criteria(
     source: Source, densities: Densities, n_parameters: int, with_icl: bool
 ) -> dict[str, float]:
     """Like every score, these ignore known labels."""
-    function = partial(_block_totals, densities, with_icl)
-    total, n, log_certainty = _totals(Unlabelled(source), function, densities.cost)
+    total, n, log_certainty = _totals(Unlabelled(source), densities, with_icl)
     require_counts(source, n)
     bic = n_parameters * math.log(n) - 2 * total
     found = {"log_likelihood": total, "aic": 2 * (n_parameters - total), "bic": bic}
@@ -50,8 +51,12 @@ def require_counts(source: Source, total_weight: float) -> None:
         )
 
 
-def _totals(source: Source, function: Any, cost: float) -> tuple[float, float, float]:
-    total, weight, log_certainty = source.reduce(function, cost).tolist()
+def _totals(
+    source: Source, densities: Densities, with_certainty: bool
+) -> tuple[float, float, float]:
+    with serial_blas(densities.product_width):
+        totals = source.reduce(partial(_block_totals, densities, with_certainty), densities.cost)
+    total, weight, log_certainty = totals.tolist()
     if weight == 0:
         raise ValueError(NO_WEIGHT)
     return total, weight, log_certainty

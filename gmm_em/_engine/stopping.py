@@ -11,6 +11,7 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning
 from gmm_em._models import coordinates
@@ -26,6 +27,7 @@ ROUGH_MARGIN = 1e-3
 # Spare components creep after noise, and so do some among many. So the margin grows with the passes
 # times the components, until at this product it is this share of what chance alone gains a fit.
 _CREEP, _OF_CHANCE = 240, 0.25
+_LEEWAY = 0.02  # Of that gain, from the first pass on, in a wide table.
 _ALIKE = 0.1  # In squared deviations, or in log-density.
 _TINY = 0.01  # Of the margin. A step that gains less shows convergence by itself.
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
@@ -49,7 +51,12 @@ class Stopping(NamedTuple):
         if beginning.is_settled:
             return lambda history, step: True
         chance = gain_by_chance(model, beginning.parameters, source.totals.n_counted)
-        return NearOptimum(self.margin, chance, beginning.is_near, model.coverage, self.accelerate)
+        has_factors = model.geometry is FACTORS  # Its gains cannot be foreseen from one step.
+        is_loose = has_factors or coordinates.is_wide(beginning.parameters)
+        margin, is_near = self.margin + is_loose * _LEEWAY * chance, beginning.is_near
+        return NearOptimum(
+            margin, chance, is_near and not has_factors, model.coverage, self.accelerate
+        )
 
 
 def gain_by_chance(model: Model, parameters: Parameters, n_rows: float) -> float:

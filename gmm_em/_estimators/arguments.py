@@ -28,10 +28,10 @@ class Arguments:
     def is_auto(self, name: str) -> bool:
         return _is(getattr(self.estimator, name), "auto")
 
-    def count(self, name: str, least: int) -> int:
+    def count(self, name: str, least: int, otherwise: str = "") -> int:
         value = getattr(self.estimator, name)
         is_valid = isinstance(value, Integral) and int(value) >= least
-        self.require(name, is_valid, f"an int in the range [{least}, inf)")
+        self.require(name, is_valid, f"{otherwise}an int in the range [{least}, inf)")
         return int(value)
 
     def amount(self, name: str) -> float | None:

@@ -5,7 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -278,7 +278,7 @@ class BaseMixture(FittedMixture):
 
     def _check_same_model(self, plan: Plan, source: Source, caller: str) -> None:
         n_components, d = np.shape(self.means_)
-        fitted_type = self._fitted_type()
+        fitted_type, q = self._fitted_type(), np.shape(getattr(self, "loadings_", ()))[-1]
         for is_same, difference in (
             (
                 plan.n_components == n_components,
@@ -288,6 +288,7 @@ class BaseMixture(FittedMixture):
                 plan.covariance_model == covariance_model(fitted_type, min(d, 1)),
                 f"covariance_type={fitted_type!r}, not {self.covariance_type!r}",
             ),
+            (getattr(plan, "n_factors", None) in (None, q), f"n_factors={q}"),
             (source.n_features == d, f"{d} features, but X has {source.n_features}"),
             (source.columns.n_levels == self._columns().n_levels, "other categorical columns"),
         ):
@@ -300,7 +301,9 @@ class BaseMixture(FittedMixture):
 
     def _checksum(self) -> int:
         arrays = *self._read("covariances_")[:3], *getattr(self, "category_probabilities_", ())
-        return zlib.crc32(b"".join(array.astype("<f8").tobytes() for array in arrays))
+        return reduce(
+            lambda total, part: zlib.crc32(np.ascontiguousarray(part, "<f8"), total), arrays, 0
+        )
 
     def _step_online(self, source: Source) -> None:
         self._check_columns(source)

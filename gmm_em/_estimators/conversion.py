@@ -74,6 +74,10 @@ def from_sklearn(cls: Any, peer: Any) -> Any:
 def from_parameters(
     cls: Any, weights: Any, means: Any, covariances: Any, covariance_type: str
 ) -> Any:
+    if covariance_type == "factor":
+        raise ValueError(
+            "from_parameters takes whole covariances. Use 'full' in place of 'factor'."
+        )
     mixture = Mixture(weights, means, covariances, covariance_model(covariance_type).geometry.name)
     covariance_model(covariance_type, mixture.means.shape[1])
     model = cls(len(mixture.weights), covariance_type=covariance_type)

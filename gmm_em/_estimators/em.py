@@ -10,6 +10,7 @@ from gmm_em._data.sources import Source
 from gmm_em._distribution.mixture import Mixture
 from gmm_em._estimators import conversion
 from gmm_em._estimators.base import BaseMixture
+from gmm_em._estimators.factor_plan import with_factors
 from gmm_em._estimators.plan import Plan, make_plan
 from gmm_em._models.prior import Prior
 
@@ -26,6 +27,7 @@ class EMGaussianMixture(BaseMixture):
     covariance_type : str, default="full"
         "full", "tied", "diag", "spherical", or one of mclust's fourteen: EII, VII, EEI, VEI,
         EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV, EVV, VVV. For one column, also its E and V.
+        "factor" suits wide tables: each covariance is of low rank, plus a diagonal that all share.
     tol : float or "auto", default="auto"
         A number stops EM at the first change below it. "auto" stops near the optimum.
     reg_covar : float or "auto", default="auto"
@@ -64,6 +66,8 @@ class EMGaussianMixture(BaseMixture):
     categorical_features : "from_dtype", None, or names, positions or a mask, default="from_dtype"
         Columns whose levels have their own probabilities in each component. "from_dtype" takes
         a DataFrame's category, enum and string columns. d then counts only the other columns.
+    n_factors : int or "auto", default="auto"
+        The rank q of "factor" covariances. "auto" chooses it by BIC at the start.
 
     Attributes
     ----------
@@ -73,7 +77,11 @@ class EMGaussianMixture(BaseMixture):
     means_ : array of shape (K, d)
     covariances_, precisions_, precisions_cholesky_ : array
         Of shape (K,) for "spherical" and VII; (d, d) for "tied" and EEE; (K, d) for "diag"
-        and the other names that end in I; and (K, d, d) for the rest.
+        and the other names that end in I; and (K, d, d) for the rest. For "factor" they
+        are built each time that they are read.
+    loadings_ : array of shape (K, d, q)
+    residual_variances_ : array of shape (d,)
+        For "factor": a covariance is ``loadings @ loadings.T + diag(residual_variances_)``.
     categories_ : list of arrays
         The levels of each categorical column.
     category_probabilities_ : list of arrays of shape (K, levels)
@@ -118,6 +126,7 @@ class EMGaussianMixture(BaseMixture):
         prior: Prior | None = None,
         noise: bool | float = False,
         categorical_features: Any = "from_dtype",
+        n_factors: int | str = "auto",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -139,6 +148,7 @@ class EMGaussianMixture(BaseMixture):
         self.prior = prior
         self.noise = noise
         self.categorical_features = categorical_features
+        self.n_factors = n_factors
 
     @classmethod
     def from_parameters(
@@ -164,4 +174,5 @@ class EMGaussianMixture(BaseMixture):
         return self.prior.mixture if isinstance(self.prior, Prior) else None
 
     def _plan(self, source: Source) -> Plan:
-        return make_plan(self, source)
+        plan = make_plan(self, source)
+        return with_factors(plan, self, source) if self.covariance_type == "factor" else plan

@@ -1,6 +1,7 @@
 """The fitted half of the estimator: its attributes, and all that reads them."""
 
 import math
+from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
@@ -17,8 +18,9 @@ from gmm_em._data.sources import Source
 from gmm_em._data.table_kinds import make_table
 from gmm_em._data.tables import as_floats, float_type
 from gmm_em._distribution import sampling, scoring
-from gmm_em._distribution.geometry import EMPTY, Geometry
+from gmm_em._distribution.geometry import EMPTY, FULL, Geometry
 from gmm_em._distribution.imputing import impute, impute_at_random
+from gmm_em._distribution.loadings import FACTORS, from_public, to_public
 from gmm_em._distribution.mixture import Mixture, mixture_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
@@ -26,7 +28,7 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.callbacks import FollowedMixin
 from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._inference.summary import Summary, summarise
-from gmm_em._models.covariance_models import covariance_model
+from gmm_em._models.covariance_models import LowRank, covariance_model
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model
 from gmm_em._models.regularisers import Ridge, float32_floor
@@ -38,6 +40,9 @@ from gmm_em._runtime.arrays import (
     is_foreign,
     to_device,
 )
+
+_LEAST_IN_FLOAT32 = 1e-30  # Of variances. It leaves room for the precisions.
+_STACKS = "covariances_", "precisions_", "precisions_cholesky_"
 
 
 class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEstimator):
@@ -169,6 +174,15 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
             Parameters.of(weights, means.copy(), stack.copy(), geometry), self._columns()
         )
 
+    def __getattr__(self, name: str) -> Any:
+        """A factor model builds its whole covariances and precisions only when they are read."""
+        if name not in _STACKS or "loadings_" not in vars(self):
+            return object.__getattribute__(self, name)
+        if name == "covariances_":
+            whole = FACTORS.matrices(self._read(name)[2], self.means_.shape[1])
+            return whole.astype(self.loadings_.dtype, copy=False)
+        return _covariance_attributes(self._parameters().converted(FULL), self._dtype())[name]
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
 
@@ -195,6 +209,8 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
     def _count_parameters(self, model: Model | None = None) -> int:
         """A model that was not fitted here has nothing fixed."""
         covariances = covariance_model(self.covariance_type, min(np.shape(self.means_)[1], 1))
+        if "loadings_" in vars(self):
+            covariances = LowRank(np.shape(self.loadings_)[2])
         model = model or GaussianModel(covariances, Ridge(0))
         return model.count_parameters(*np.shape(self.means_))
 
@@ -205,15 +221,24 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         return source, self._densities(source.n_rows_at_hand)
 
     def _densities(self, n_rows: float = math.inf) -> Densities:
-        parts = self._read("precisions_cholesky_")[1:]
-        densities = densities_from_cholesky(
-            self._log_weights() - self._uncertainty_penalties(), *parts, n_rows
-        )
+        densities = self._gaussians(self._log_weights() - self._uncertainty_penalties(), n_rows)
         if (levels := self._levels()) is not None:
             densities = densities._replace(level_logs=np.log(levels))
         if hasattr(self, "noise_weight_"):
             return Noise(*self._noise).added_to(densities, self.noise_weight_)
         return densities
+
+    def _gaussians(self, log_weights: Array, n_rows: float = math.inf) -> Densities:
+        _, means, stack, geometry = self._read("precisions_cholesky_")
+        if geometry is not FACTORS:
+            return densities_from_cholesky(log_weights, means, stack, geometry, n_rows)
+        found = FACTORS.densities(np.ones(len(means)), means, stack)
+        if not (found and math.isfinite(log_weights.max() + means.sum())):
+            raise ValueError(
+                "The model's weights_, means_, loadings_ or residual_variances_ hold NaN, "
+                "infinity, or a negative weight or variance."
+            )
+        return found._replace(offsets=found.offsets + log_weights)
 
     def _fitted_type(self) -> str:
         return getattr(self, "_fitted_as", [self.covariance_type])[0]
@@ -287,10 +312,7 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
     def _log_joint(self, X: Any, with_weights: bool) -> Array:
         source, densities = self._open(X)
         log_weights = self._log_weights() if with_weights else np.zeros(len(densities.means))
-        parts = self._read("precisions_cholesky_")[1:]
-        offsets = densities_from_cholesky(
-            log_weights - self._uncertainty_penalties(), *parts, 0
-        ).offsets
+        offsets = self._gaussians(log_weights - self._uncertainty_penalties(), 0).offsets
         deviances = scoring.evaluate(source, densities._replace(background=None), DEVIANCES)
         return in_library_of(
             X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2
@@ -307,6 +329,9 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
                 f"{weights.shape} and {means.shape}."
             )
         geometry, (n_components, d) = self._geometry(name), means.shape
+        if geometry is FACTORS:
+            stack = from_public(self.loadings_, self.residual_variances_, n_components, d)
+            return weights, means, stack, geometry
         return (
             weights,
             means,
@@ -318,6 +343,8 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         """That of the fit, though covariance_type may have been set for the next."""
         if np.shape(self.means_)[1] == 0:
             return EMPTY
+        if "loadings_" in vars(self):
+            return FACTORS
         if hasattr(self, "_fitted_as"):
             geometry = covariance_model(self._fitted_as[0]).geometry
             if np.shape(getattr(self, name)) == geometry.public_shape(*np.shape(self.means_)):
@@ -329,12 +356,9 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
 
     def _parameters(self, weights: Array | None = None) -> Parameters:
         """The model as it scores, for EM to carry on from."""
-        own, means, cholesky, geometry = self._read("precisions_cholesky_")
+        own, _, covariances, geometry = self._read("covariances_")
         weights = np.maximum(own if weights is None else weights, LEAST_WEIGHT)
-        covariances = self._read("covariances_")[2]
-        densities = densities_from_cholesky(
-            np.log(weights), means.copy(), cholesky.copy(), geometry
-        )
+        densities = deepcopy(self._gaussians(np.log(weights)))
         return Parameters(
             weights, densities.means, covariances.copy(), geometry, densities
         ).with_levels(self._levels())
@@ -343,26 +367,39 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         self, parameters: Parameters, dtype: type[np.floating], model: Model | None = None
     ) -> None:
         """Set the attributes that describe the distribution."""
-        weights, means, covariances, geometry = parameters[:4]
+        weights, means = parameters[:2]
         n_components, d = means.shape
-        if dtype == np.float32 and geometry.is_dense:
-            parameters = parameters.changed(
-                covariances=float32_floor(d)(covariances.copy(), geometry)
-            )
-        cholesky = geometry.cholesky(parameters.densities.precision_factors)
-        with np.errstate(over="ignore"):
-            stacks = [
-                geometry.to_public(np.asarray(stack, dtype, order="C"), n_components, d)
-                for stack in (parameters.covariances.copy(), parameters.precisions, cholesky.copy())
-            ]
-        if dtype == np.float32 and not all(np.isfinite(stack).all() for stack in stacks):
-            raise ValueError("The variances of X are beyond float32's range. Pass float64 data.")
-        self.covariances_, self.precisions_, self.precisions_cholesky_ = stacks
+        found = _covariance_attributes(parameters, dtype)
+
+        for name in *_STACKS, "loadings_", "residual_variances_", "noise_weight_", "_noise":
+            self.__dict__.pop(name, None)
+        self.__dict__.update(found)
         weights = model.expected_weights(parameters) if model else weights
         self.weights_, self.means_ = weights.astype(dtype), means.astype(dtype)
         self.category_probabilities_ = model.level_probabilities(parameters) if model else []
         self._fitted_as = self.covariance_type, n_components, d
-        for name in "noise_weight_", "_noise":
-            self.__dict__.pop(name, None)
         if model and model.noise:
             self.noise_weight_, self._noise = parameters.noise_weight, tuple(model.noise)
+
+
+def _covariance_attributes(parameters: Parameters, dtype: type[np.floating]) -> dict[str, Array]:
+    """They are float64 if float32 cannot hold them, as for the dead columns of an embedding."""
+    variances, geometry = parameters.variances, parameters.geometry
+    if not _LEAST_IN_FLOAT32 < variances.min() <= variances.max() < 1 / _LEAST_IN_FLOAT32:
+        dtype = np.float64
+    if geometry is FACTORS:
+        return to_public(parameters.covariances, dtype)
+    if dtype == np.float32 and geometry.is_dense:
+        raised = float32_floor(variances.shape[1])(parameters.covariances.copy(), geometry)
+        if np.array_equal(geometry.diagonals(raised), variances):
+            del raised
+        else:
+            parameters = parameters.changed(covariances=raised)
+
+    def public(stack: Array) -> Array:
+        return geometry.to_public(np.array(stack, dtype, order="C"), *parameters.means.shape)
+
+    with np.errstate(over="ignore"):
+        precisions = public(parameters.precisions)
+    cholesky = public(geometry.cholesky(parameters.densities.precision_factors))
+    return dict(zip(_STACKS, (public(parameters.covariances), precisions, cholesky), strict=True))

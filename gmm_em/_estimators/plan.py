@@ -14,7 +14,8 @@ from gmm_em._data.columns import Columns
 from gmm_em._data.sources import Source
 from gmm_em._data.tables import read_table
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.geometry import Geometry
+from gmm_em._distribution.geometry import DIAG, Geometry
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.mixture import Mixture, columns_of, parameters_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import standing_alone
@@ -157,7 +158,10 @@ def make_plan(estimator: Any, source: Source) -> Plan:
     if estimator.prior and source.n_features == 0:
         raise ValueError("A prior is for numeric columns, and X has none.")
     noise = _noise(read)
-    given, init = _given(read, model.geometry, n_components, source, bool(noise)), "auto"
+    if model.geometry is FACTORS and estimator.precisions_init is not None:
+        raise ValueError("covariance_type='factor' cannot be combined with precisions_init.")
+    geometry = DIAG if model.geometry is FACTORS else model.geometry  # Its start has no loadings.
+    given, init = _given(read, geometry, n_components, source, bool(noise)), "auto"
     if not isinstance(estimator.init_params, Mixture):
         init = read.option("init_params", ("auto", *NAMED_STARTS), " or a Mixture")
     return Plan(

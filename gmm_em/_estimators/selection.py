@@ -23,7 +23,6 @@ from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.base import rolled_back_on_failure
 from gmm_em._estimators.callbacks import FollowedMixin, Follower
 from gmm_em._estimators.em import EMGaussianMixture
-from gmm_em._estimators.plan import make_plan
 from gmm_em._estimators.sweep import Candidate, sweep
 from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._models.covariance_models import MCLUST_MODELS, MODELS
@@ -238,7 +237,7 @@ class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, Ba
         trial.random_state = seed_from(Arguments(template).random_state())
         for trial.n_components in dict.fromkeys(counts):
             for trial.covariance_type in dict.fromkeys(names):
-                candidates.append(Candidate(str(trial.covariance_type), make_plan(trial, source)))
+                candidates.append(Candidate(str(trial.covariance_type), trial._plan(source)))
         return candidates
 
 

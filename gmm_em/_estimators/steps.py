@@ -36,9 +36,11 @@ def m_step(X: ArrayLike, responsibilities: ArrayLike, covariance_type: str = "fu
     X : array-like of shape (n, d), or (n,) in one dimension
     responsibilities : array-like of shape (n, K)
     covariance_type : str, default="full"
-        Any that `EMGaussianMixture` takes. The result has that model's classic shape.
+        Any that `EMGaussianMixture` takes, but "factor". The result has that model's classic shape.
     """
     source = open_points(X, 1) if np.ndim(X) == 1 else open_source(X)
+    if covariance_type == "factor":
+        raise ValueError("The M-step for 'factor' also needs the current mixture. Use iter_fit.")
     model = covariance_model(covariance_type, source.n_features)
     block = source.host_block or source.subsample(sys.maxsize)
     responsibilities = _checked(responsibilities, len(block.rows))

@@ -38,6 +38,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     if version < 2:
         state = {**_NEW_IN_FORMAT_2, **state}
     if version < 3:
+        state |= {"n_factors": "auto"} if "stop_on" in state else {}
         for column in (state.get("_categories") or {}).get("kind", {}).get("dtypes", ()):
             if "arrow" in column:  # Its name, which only the simplest types can be made from.
                 column["arrow"] = arrow.type_as_text(column["arrow"])
@@ -99,8 +100,7 @@ def load(cls: Any, path: str | os.PathLike[str]) -> Any:
                 state = upgraded({name: _decode(value, arrays) for name, value in header.items()})
             model = cls()
             vars(model).update(state)
-            for name in "covariances_", "precisions_cholesky_":
-                model._read(name)
+            model._parameters()
         except _RefusedError, TooLargeError:
             raise
         except Exception as error:  # A damaged file can make its parsers raise anything.

@@ -8,6 +8,8 @@ import numpy as np
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.sources import Source
 from gmm_em._data.training import TrainingData
+from gmm_em._distribution.geometry import DIAG, FULL
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.online import Stream, online_step
 from gmm_em._engine.result import Result
@@ -72,13 +74,14 @@ def step_online(
     if "sums" in state:
         running = Statistics(log_likelihood=0.0, **{n: state[n] for n in _STATISTICS if n in state})
     else:
-        running = model.implied_statistics(*parameters[:3])
-        if model.levels:
-            running.level_counts = parameters.weights[:, None] * parameters.levels
-        model.geometry.diagonals(running.squares)[:, was_constant] = 0  # That was only the floor.
+        running = model.statistics_of(parameters)
+        geometry = FULL if model.geometry.is_dense else DIAG
+        geometry.diagonals(running.squares)[:, was_constant] = 0  # That was only the floor.
     stream = Stream(running, state["weight"], state["first_weight"])
     stream, step = online_step(stream, batch, model, parameters)
-    return state | {"weight": stream.weight} | _as_state(stream.running), step, model
+    state |= {"weight": stream.weight}
+    # Products with the last factors would be of no use to the next.
+    return state if model.geometry is FACTORS else state | _as_state(stream.running), step, model
 
 
 def _as_state(statistics: Statistics) -> State:

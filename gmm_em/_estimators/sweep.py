@@ -17,6 +17,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution import scoring
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
@@ -184,7 +185,12 @@ def _fitted(
     try:
         plan = plan.hurried(effort)
         request = plan.request(data, plan.model(data))
-        if near and plan.init is None and not (plan.given.n_given or holds_answers(data)):
+        is_searched = plan.init is None and not (plan.given.n_given or holds_answers(data))
+        if (
+            near
+            and is_searched
+            and (request.model.geometry is not FACTORS or near.geometry is FACTORS)
+        ):
             start: Any = Ready(
                 request.beginning(
                     near.converted(request.model.geometry), is_near=not effort.is_rough
@@ -200,7 +206,6 @@ def _fitted(
         return replace(
             outcome, skipped="Collapsed. A component has too few rows for its covariance."
         )
-    densities = result.model.prepare(result.parameters)
-    return replace(
-        outcome, result=result, figures=scoring.criteria(data.source, densities, size, True)
-    )
+    size = result.model.count_parameters(n_components, d)  # Only now is any rank known.
+    figures = scoring.criteria(data.source, result.model.prepare(result.parameters), size, True)
+    return replace(outcome, result=result, figures=figures, n_parameters=size)

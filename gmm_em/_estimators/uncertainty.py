@@ -18,6 +18,7 @@ from gmm_em._engine.result import Result
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.base import BaseMixture
 from gmm_em._estimators.em import EMGaussianMixture
+from gmm_em._estimators.factor_plan import FactorPlan
 from gmm_em._estimators.plan import Plan
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._inference.bootstrap import BootstrapResult, run_bootstrap
@@ -66,6 +67,7 @@ def bootstrap(
     source = model._open(X, sample_weight)[0]
     data, plan = TrainingData(source), model._plan(source)
     model._check_same_model(plan, source, "bootstrap")
+    _refuse_factors(plan, "bootstrap")
     if plan.n_components > 1 and holds_answers(data):
         warn(
             "X is mostly yes/no answers, and refitted Gaussians drift away from their classes. "
@@ -101,6 +103,7 @@ def likelihood_ratio_test(
         raise TypeError(f"Expected an EMGaussianMixture, got {type(estimator).__name__}.")
     source = (template := clone(estimator))._open_to_fit(X, sample_weight, None)
     data, null = TrainingData(source), template._plan(source)
+    _refuse_factors(null, "likelihood_ratio_test")
     if null.given.n_given:
         raise ValueError("Initial or fixed values cannot suit two numbers of components.")
     if not data.totals.has_whole_weights:
@@ -109,6 +112,11 @@ def likelihood_ratio_test(
     result = run_test(data, partial(_fit, null), partial(_fit, larger), resampling)
     _warn_of_failures(result.n_failed, n_resamples)
     return result
+
+
+def _refuse_factors(plan: Plan, caller: str) -> None:
+    if isinstance(plan, FactorPlan):
+        raise ValueError(f"{caller} does not take covariance_type='factor'.")
 
 
 def _fit(plan: Plan, data: TrainingData, rng: np.random.Generator) -> Result:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gmm_em._backends import lapack
 from gmm_em._backends.records import MOST_MAGNIFIED, FitError
 from gmm_em._distribution.geometry import FULL
 from gmm_em._distribution.parameters import Parameters, is_positive_definite
@@ -75,10 +76,20 @@ def scoring_step(at: Parameters, step: Array, coverage: Array) -> Array:
 
 def least_gain(before: Parameters, after: Parameters, coverage: Array | None = None) -> float:
     """About the least per row that an EM step or a `scoring_step` gains, found without a pass."""
+    if is_wide(before):  # Its covariances move only if its means do, and would cost far more.
+        with serial_blas():
+            white = np.matvec(before.densities.precision_factors, after.means - before.means)
+        changes = np.square(after.weights - before.weights) / np.maximum(before.weights, _LIGHTEST)
+        return float(np.sum(before.weights * np.vecdot(white, white) + changes)) / 2
     step = flatten(after) - flatten(before)
     with serial_blas(before.means.shape[1]):
         stride = step if coverage is None else scoring_step(before, step, coverage)
         return float(np.sum(stride * gradient(before, step))) / 2
+
+
+def is_wide(parameters: Parameters) -> bool:
+    """Whether work on its covariance matrices rivals a pass."""
+    return parameters.geometry.is_dense and parameters.means.shape[1] >= lapack.FEWEST_COLUMNS
 
 
 def is_unmoved(before: Parameters, after: Parameters) -> bool:
@@ -100,7 +111,7 @@ def rounding_error(at: Parameters, objective: float) -> float:
     A variance given the other columns is a small difference of large numbers, and so is a row
     less a mean that lies many deviations from zero.
     """
-    precisions = at.geometry.diagonals(at.precisions)
+    precisions = at.densities.precision_diagonals
     cancelled = (at.variances * precisions).sum(axis=1)
     misplaced = (np.square(_EPSILON * at.means) * precisions).sum(axis=1)
     size = MOST_MAGNIFIED + abs(objective) + cancelled

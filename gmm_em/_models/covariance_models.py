@@ -8,6 +8,7 @@ import numpy as np
 
 from gmm_em._backends import compiled
 from gmm_em._distribution.geometry import DIAG, EMPTY, FULL, SPHERICAL, TIED, Geometry
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters, standing_alone
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
@@ -218,6 +219,26 @@ class Constrained(CovarianceModel):
         return n_components * (d + 1) if self.form == "V" else 2 * n_components + d
 
 
+@dataclass
+class LowRank(CovarianceModel):
+    """Loadings and residual variances. Their M-step needs no scatter, and is `FactorModel`'s."""
+
+    n_factors: int = 1
+    geometry, letters = FACTORS, "VVV"
+
+    def estimate(
+        self, counts: Array, scatter: Array, regulariser: Regulariser, previous: Parameters | None
+    ) -> Array:
+        raise NotImplementedError
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        q = self.n_factors
+        return n_components * (d * q - q * (q - 1) // 2) + d  # Rotations change nothing.
+
+    def fewest_rows(self, n_components: int, d: int) -> int:
+        return n_components * (self.n_factors + 1) + 1
+
+
 def _expected_loss(counts: Array, scatter: Array, geometry: Geometry, covariances: Array) -> float:
     """Minus the expected log-likelihood, less the terms that hold no covariance."""
     alone = standing_alone(covariances, geometry, scatter.shape[-1])
@@ -253,7 +274,7 @@ MCLUST_MODELS: dict[str, CovarianceModel] = {
 _CLASSIC = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 MODELS = {name: MCLUST_MODELS[code] for name, code in _CLASSIC.items()} | MCLUST_MODELS
 UNIVARIATE_MODELS = {"E": MCLUST_MODELS["EII"], "V": MCLUST_MODELS["VII"]}
-MODELS |= UNIVARIATE_MODELS
+MODELS |= UNIVARIATE_MODELS | {"factor": LowRank()}
 _NO_COVARIANCES = NoCovariances()
 
 

@@ -71,11 +71,11 @@ class Model(ABC):
     def objective(self, before: Parameters, statistics: Statistics, after: Parameters) -> float:
         """What EM climbs, summed over the rows."""
 
-    @abstractmethod
     def nearest(
         self, weights: Array, means: Array, covariances: Array, near: Parameters
     ) -> Parameters:
         """Parameters that the model allows, close to these and with the levels of ``near``."""
+        raise NotImplementedError  # Only an accelerated run asks.
 
     def expected_weights(self, parameters: Parameters) -> Array:
         """The weights that a user is shown."""
@@ -97,6 +97,13 @@ class Model(ABC):
         scatter = self.geometry.scatter(unregularised, weights, means.shape[1])
         noise_count = max(1 - weights.sum(), 0) if self.noise else 0
         return Statistics.at_means(weights, means, scatter, noise_count)
+
+    def statistics_of(self, parameters: Parameters) -> Statistics:
+        """The same for a whole fit, with its levels."""
+        found = self.implied_statistics(*parameters[:3])
+        if parameters.levels is not None:
+            found.level_counts = parameters.weights[:, None] * parameters.levels
+        return found
 
     def revised(self, step: Step, data: TrainingData) -> Self | None:
         """A model to carry on with, if a converged run shows this one's safeguards to be amiss."""

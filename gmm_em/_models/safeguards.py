@@ -55,9 +55,7 @@ def noise_box(data: TrainingData, minds_ties: bool) -> tuple[Array, Array]:
     """
     low, high = data.summary.low, data.summary.high
     subsample = data.subsample(SMALL_SUBSAMPLE)
-    ties = subsample.remembered(ties_in)
-    blur = ties.even.copy()
-    blur[ties.uneven] += ties.by_cell.mean(axis=1)
+    blur = subsample.remembered(ties_in).mean_blur
     if not (minds_ties and blur.any()):
         return low, high
     # The width of the even density that has the Gaussian's entropy.

@@ -41,6 +41,12 @@ class Ties(NamedTuple):
         """(m, n): what each cell of the uneven columns has beyond the even blur."""
         return np.maximum(self.steps, self.spikes)
 
+    @property
+    def mean_blur(self) -> Array:
+        """(d,): that of each column."""
+        (blur := self.even.copy())[self.uneven] += self.by_cell.mean(axis=1)
+        return blur
+
 
 def find_ties(block: Block, row_weight: float = 1.0) -> Ties:
     (n, d), weights = block.rows.shape, block.weights

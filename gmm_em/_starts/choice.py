@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gmm_em._backends.records import BEST
+from gmm_em._data.subsample import Subsample
+from gmm_em._distribution import scoring
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning, Start
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.given import NOTHING_GIVEN
-from gmm_em._models.safeguards import holds_answers
+from gmm_em._models.safeguards import holds_answers, subsample_for
 from gmm_em._models.variational import VariationalModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
@@ -49,7 +52,19 @@ class Ready(Start):
         return self.beginning
 
 
-class AroundMeans(Start):
+class Dividing(Start):
+    """A start that is made from the rows."""
+
+    request: StartRequest
+
+    def division(self, attempt: int) -> tuple[Subsample, Array]:
+        """Some rows, and the component that each begins in."""
+        subsample = subsample_for(self.request.data, self.request.n_components)
+        densities = self.begin(attempt).parameters.densities
+        return subsample, scoring.evaluate(subsample.source, densities, BEST)
+
+
+class AroundMeans(Dividing):
     def __init__(self, request: StartRequest) -> None:
         self.request, self.n_attempts = request, request.n_init
 
@@ -57,7 +72,7 @@ class AroundMeans(Start):
         return self.request.beginning(around_given_means(self.request))
 
 
-class Named(Start):
+class Named(Dividing):
     def __init__(self, request: StartRequest, name: str) -> None:
         self.request, self.name, self.n_attempts = request, name, request.n_init
         self.starts = NamedStarts(request)
@@ -66,7 +81,7 @@ class Named(Start):
         return self.request.beginning(self.starts.start(self.name))
 
 
-class Searched(Start):
+class Searched(Dividing):
     def __init__(self, request: StartRequest, effort: Effort) -> None:
         self.request, self.effort = request, effort
 
@@ -81,6 +96,11 @@ class Searched(Start):
         return beginning._replace(
             is_settled=holds_answers(request.data), revives=not request.data.totals.n_labelled
         )
+
+    def division(self, attempt: int) -> tuple[Subsample, Array]:
+        request = self.request
+        search = Search(request.data, request.model, request.n_components, self.effort)
+        return search.subsample, search.division(request.generator, request.n_init)
 
     def order(self, parameters: Parameters) -> Array:
         """By their means, unless the user has a say in the components' order."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 lazy from scipy.optimize import linear_sum_assignment
 
-from gmm_em._backends import compiled, passes
+from gmm_em._backends import compiled, lapack, passes
 from gmm_em._backends.records import Densities
 from gmm_em._backends.shortlists import on_shortlists, shortlists_pay
 from gmm_em._backends.statistics import Statistics
@@ -42,7 +42,8 @@ def partition_statistics(block: Block, n_components: int, geometry: Geometry) ->
     means = np.ascontiguousarray(block.rows[anchors], np.float64)
     blind = np.zeros(geometry.stack_shape(*means.shape))  # Every distance is zero: labels decide.
     densities = Densities(np.zeros(n_components), means, blind)
-    if shortlists_pay(block._replace(labels=None), densities):
+    is_wide = geometry.is_dense and means.shape[1] >= lapack.FEWEST_COLUMNS and block.codes is None
+    if is_wide or shortlists_pay(block._replace(labels=None), densities):
         alone = np.arange(n_components)[:, None]
         if statistics := on_shortlists(block, np.array(block.labels), alone, densities):
             return statistics

@@ -27,6 +27,7 @@ AnyMixture = BaseMixture | EMGaussianMixtureIC
 
 # A mixture that is only to predict needs neither the best optimum nor the last digits of it.
 QUICK = Effort(0.1, wants_groups=False, is_rough=True)
+_WIDE = 64  # Columns, from which factor covariances are worth trying.
 
 
 class MixtureTask(FollowedMixin, BaseEstimator):
@@ -97,11 +98,23 @@ def most_components(source: Source, rows_per_column: float) -> float:
     return min(totals.n_counted / (rows_per_column * width), totals.n_rows / 2)
 
 
+def suits_factors(source: Source) -> bool:
+    return source.n_features >= _WIDE and not source.columns.categories
+
+
+def quick_template(n_components: int, kind: str | int, seed: int) -> EMGaussianMixture:
+    """``kind`` is a covariance type, or a number of factors."""
+    if isinstance(kind, str):
+        return EMGaussianMixture(n_components, covariance_type=kind, random_state=seed)
+    return EMGaussianMixture(
+        n_components, covariance_type="factor", n_factors=kind, random_state=seed
+    )
+
+
 def fitted_quickly(
-    source: Source, n_components: int, covariance_type: str, seed: int, effort: Effort = QUICK
+    source: Source, n_components: int, kind: str | int, seed: int, effort: Effort = QUICK
 ) -> EMGaussianMixture:
-    model = EMGaussianMixture(n_components, covariance_type=covariance_type, random_state=seed)
-    return model._fit(source, effort)
+    return quick_template(n_components, kind, seed)._fit(source, effort)
 
 
 def refitted(model: Any, source: Source, is_quick: bool = True) -> Any:

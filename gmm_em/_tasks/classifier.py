@@ -1,5 +1,6 @@
 """MixtureClassifier."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import compress
@@ -18,9 +19,14 @@ from gmm_em._data.columns import Columns
 from gmm_em._data.in_memory import DerivedSource
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._distribution.validation import checked_weights
-from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._runtime.arrays import Array, default_errstate
-from gmm_em._tasks.base import AnyMixture, MixtureTask, require_targets
+from gmm_em._tasks.base import (
+    AnyMixture,
+    MixtureTask,
+    quick_template,
+    require_targets,
+    suits_factors,
+)
 from gmm_em._tasks.classes import class_probabilities, class_sizes, fit_classes
 from gmm_em._tasks.folds import folds
 
@@ -34,7 +40,8 @@ _CANDIDATES = (
     (6, "tied"),
     (6, "full"),
 )
-_N_FOLDS = 5
+_FACTORS = 5, 20  # On a wide table it also tries one component with so many.
+_N_FOLDS, _N_WIDE_FOLDS = 5, 3
 _BLEND = 1.0  # Standard errors. A candidate that is no further behind the best joins it.
 
 
@@ -144,13 +151,10 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
         )
 
     def _chosen(self, source: DerivedSource) -> list[tuple[Any, Array]]:
-        seed, most = seed_from(self.random_state), max(class_sizes(source)) / source.block.width
-        templates = [
-            EMGaussianMixture(count, covariance_type=kind, random_state=seed)
-            for count, kind in _CANDIDATES
-            if count == 1 or count <= most
-        ]
-        run, splits = Parallel(self.n_jobs), folds(source, _N_FOLDS)
+        seed = seed_from(self.random_state)
+        templates = [quick_template(*candidate, seed) for candidate in _candidates(source)]
+        run = Parallel(self.n_jobs)
+        splits = folds(source, _N_WIDE_FOLDS if suits_factors(source) else _N_FOLDS)
         trial = delayed(_held_out_errors)
         errors = np.array(
             run(trial(template, splits, len(self.classes_)) for template in templates)
@@ -163,6 +167,16 @@ class MixtureClassifier(ClassifierMixin, MixtureTask):
 
     def _columns(self) -> Columns:
         return self.estimators_[0]._columns()
+
+
+def _candidates(source: DerivedSource) -> Sequence[tuple[int, str | int]]:
+    most = max(class_sizes(source)) / source.block.width
+    supported = [(count, kind) for count, kind in _CANDIDATES if count <= most]
+    if not suits_factors(source):
+        return supported or [(count, kind) for count, kind in _CANDIDATES if count == 1]
+    # A class with fewer rows than columns has no covariance of its own to show.
+    can_pool = source.n_features < 2 * source.totals.n_counted
+    return [*(supported or [(1, "tied")] * can_pool), *((1, q) for q in _FACTORS)]
 
 
 def _held_out_errors(

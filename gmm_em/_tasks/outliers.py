@@ -21,6 +21,7 @@ from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.arguments import Arguments
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._runtime.arrays import Array, default_errstate
+from gmm_em._runtime.threads import serial_blas
 from gmm_em._tasks.base import (
     AnyMixture,
     MixtureTask,
@@ -28,12 +29,15 @@ from gmm_em._tasks.base import (
     mixture_in,
     most_components,
     refitted,
+    suits_factors,
 )
 from gmm_em._tasks.folds import folds
 
 # The default's mixtures. Outliers that get a component in one of them still score low in the rest.
 _COUNTS, _COVARIANCE_TYPES = (1, 2, 4), ("full", "diag")
 _ROWS_PER_COLUMN = 2  # That each of several components needs.
+# Components and factors, in place of those, for a table that is too wide for them.
+_WITH_FACTORS, _ROWS_PER_FACTOR = ((1, 16), (4, 16), (12, 8)), 2
 _N_FOLDS = 10
 _BEYOND_CHANCE = 1.5  # Standard errors.
 
@@ -104,12 +108,16 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
     def _small_mixtures(self, source: DerivedSource) -> list[EMGaussianMixture]:
         seed = seed_from(self.random_state)
         most = most_components(source, _ROWS_PER_COLUMN)
-        return [
-            fitted_quickly(source, count, kind, seed)
+        chosen: list[tuple[int, Any]] = [
+            (count, kind)
             for count in _COUNTS
             if count <= max(most, 1)
             for kind in _COVARIANCE_TYPES
         ]
+        if suits_factors(source) and most < _COUNTS[-1]:
+            most = min(source.totals.n_counted / _ROWS_PER_FACTOR, source.totals.n_rows / 2)
+            chosen = [(count, q) for count, q in _WITH_FACTORS if count * q <= most] or [(1, 1)]
+        return [fitted_quickly(source, count, kind, seed) for count, kind in chosen]
 
     def _offset(self, source: DerivedSource) -> float:
         wanted, models = self.contamination, list(map(mixture_in, self.estimators_))
@@ -138,7 +146,8 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
 def _scores(estimators: list[Any], source: Source) -> Array:
     densities = [mixture_in(estimator)._densities() for estimator in estimators]
     cost = sum(own.cost for own in densities)
-    return source.map(partial(_block_scores, densities), cost, (), np.float64)
+    with serial_blas(densities[0].product_width):
+        return source.map(partial(_block_scores, densities), cost, (), np.float64)
 
 
 def _block_scores(all_densities: list[Densities], block: Block) -> Array:

@@ -119,6 +119,9 @@ class Points:
             ties = subsample.remembered(ties_in)
             by_cell = ties.by_cell / spread[ties.uneven, None] ** 2
             cells = Cells(rows, ties.even / spread**2, ties.uneven, by_cell)
+            # A column that is nearly all one value, as a dark pixel is, has more blur than spread.
+            if (excess := np.sqrt(np.maximum(ties.mean_blur / spread**2, 1))).max() > 1:
+                cells, spread = cells.scaled(1 / excess), spread * excess
         if not self.is_spherical:
             return cells, spread
         # Spheres do depend on units. Rounding keeps the ratios the same at any common scale.

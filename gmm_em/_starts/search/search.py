@@ -12,6 +12,7 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.stopping import AUTO_TOL
 from gmm_em._models.protocol import Model
 from gmm_em._models.safeguards import holds_answers
+from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 from gmm_em._starts.partitions import from_owners
 from gmm_em._starts.search.budget import Budget, Effort
@@ -46,13 +47,26 @@ class Search:
         with serial_blas():
             if tiles := tiling(self.points, n_components, rng):
                 return promoted(data, self.points, *tiles)
-            winner = max((self.winner(rng) for _ in range(n_searches)), key=lambda t: t.score)
-            winner = self._unless_one_cloud(winner, rng)
+            winner = self._best(rng, n_searches)
             start = spare_given_to_spike(winner) or polished(winner, self.effort.is_rough)
             if holds_answers(data):
                 return start
             start = promoted(data, self.points, start, winner.owners, winner.overlap)
             return adopt_outliers(data, self.points, start, rng)
+
+    def division(self, rng: np.random.Generator, n_searches: int = 1) -> Array:
+        """Only the component of each row of the subsample."""
+        labels = self.subsample.block.labels
+        if labels is not None and labels.min() >= 0:
+            return labels
+        if self.n_components == 1:
+            return np.zeros(len(self.subsample.weights), np.int64)
+        with serial_blas():
+            return self._best(rng, n_searches).owners
+
+    def _best(self, rng: np.random.Generator, n_searches: int) -> Trial:
+        winner = max((self.winner(rng) for _ in range(n_searches)), key=lambda t: t.score)
+        return self._unless_one_cloud(winner, rng)
 
     def winner(self, rng: np.random.Generator) -> Trial:
         with serial_blas():

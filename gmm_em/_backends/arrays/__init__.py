@@ -1,0 +1,1 @@
+"""The arithmetic of the array-API pass, with a module for each kind of covariance."""
