@@ -4,6 +4,7 @@ import sys
 
 from gmm_em._backends.compiled import compile_kernels
 from gmm_em._distribution.mixture import Mixture
+from gmm_em._estimators.analysis import distal_outcome, membership_regression, stability
 from gmm_em._estimators.em import EMGaussianMixture
 from gmm_em._estimators.selection import EMGaussianMixtureIC
 from gmm_em._estimators.steps import e_step, lower_bound, m_step
@@ -28,10 +29,13 @@ __all__ = [
     "VariationalGaussianMixture",
     "bootstrap",
     "compile_kernels",
+    "distal_outcome",
     "e_step",
     "likelihood_ratio_test",
     "lower_bound",
     "m_step",
+    "membership_regression",
+    "stability",
 ]
 
 # Pickles then name the public module, and outlast any move of a private one.

@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
-from matplotlib.patches import Ellipse
+from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.base import clone
@@ -19,8 +19,9 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES
 from gmm_em._data.opening import open_points
 from gmm_em._distribution.mixture import Mixture, columns_of, evaluate_points, parameters_of
-from gmm_em._estimators.selection import EMGaussianMixtureIC
+from gmm_em._estimators.uncertainty import fitted_mixture, last_step
 from gmm_em._estimators.variational import VariationalGaussianMixture
+from gmm_em._inference.report import as_written
 from gmm_em._runtime.arrays import Array
 
 __all__ = [
@@ -29,12 +30,16 @@ __all__ = [
     "plot_density",
     "plot_mixture",
     "plot_pairs",
+    "plot_profiles",
     "plot_selection",
 ]
 
 _MOST_POINTS = 5000  # More would only hide each other.
 _NOISE_COLOUR = 0.7, 0.7, 0.7, 1.0
-_MOST_COUNTED = 100_000
+_MOST_COUNTED, _MOST_CELLS = 100_000, 2**22
+_MOST_NAMED, _MOST_LABELS = 12, 50  # In a legend, and along an axis.
+_TAIL = 0.01  # Of the rows, at each end. The axes need not reach those.
+_FAR_ABOVE = 4  # Times the span of most of a sweep's criteria.
 _LEAST_SPAN = 0.01  # Of a history's axis, per row. Smaller changes are not worth a look.
 type Chosen = Sequence[int | str] | int | str | None
 
@@ -54,17 +59,23 @@ class _View(NamedTuple):
         return self.whole.marginal(self.positions)
 
     def limits(self) -> Array:
-        """(2, number of columns): room for the components and the rows."""
-        mixture = self.mixture
-        reach = 3.5 * np.sqrt(_matrices(mixture).diagonal(0, 1, 2))
-        rows = [] if self.rows is None else [self.rows[:, self.positions]]
-        ends = np.vstack(
-            [*((mixture.means + side * reach)[self.is_used] for side in (-1, 1)), *rows]
-        )
-        return np.array([np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)])
+        """(2, number of columns): room for the bulk of the rows or, without any, of the model."""
+        if self.rows is None or np.isnan(cells := self.rows[:, self.positions]).all(axis=0).any():
+            cells = self.mixture.sample(_MOST_POINTS, random_state=0)[0]
+        least, low, high, most = np.nanquantile(cells, [0, _TAIL, 1 - _TAIL, 1], axis=0)
+        reach = np.where(high > low, (high - low) / 3, np.inf)
+        low, high = np.maximum(low - reach, least), np.minimum(high + reach, most)
+        margin = np.where(high > low, (high - low) / 15, 0.5)
+        return np.array([low - margin, high + margin])
+
+    def add_legend(self, owner: Any, **place: Any) -> None:
+        weights, chances = self.whole.weights, self.responsibilities
+        has_noise = chances is not None and chances.shape[1] > len(weights)
+        _add_legend(owner, weights, self.is_used, has_noise, **place)
 
     def label(self, ax: Axes) -> Axes:
         ax.set(xlabel=self.names[0], ylabel=self.names[1] if self.names[1:] else "density")
+        ax.set(**dict(zip(("xlim", "ylim"), self.limits().T, strict=False)))
         return ax
 
 
@@ -81,7 +92,8 @@ def plot_mixture(
     Parameters
     ----------
     model : fitted estimator, Pipeline that ends in one, or Mixture
-        With a Pipeline, X is transformed, and drawn as the last step sees it.
+        With a Pipeline, X is transformed, and drawn as the last step sees it. A model with no
+        numeric column is drawn by `plot_profiles`.
     X : array-like of shape (n, d), optional
         Of many rows, a fair sample is drawn.
     columns : one or two positions or names, default: the first two
@@ -90,8 +102,11 @@ def plot_mixture(
         The standard deviations at which ellipses are drawn.
     ax : matplotlib Axes, default: a new figure's
     """
+    if not isinstance(model, Mixture) and not _has_numbers(last_step(model, None)[0]):
+        return plot_profiles(model, X, columns=columns, ax=ax)
     view = _view(model, X, columns)
-    return _draw_mixture(view, n_std, ax or plt.subplots()[1])
+    view.add_legend(ax := _draw_mixture(view, n_std, ax or plt.subplots()[1]))
+    return ax
 
 
 def plot_pairs(model: Any, X: ArrayLike, *, columns: Chosen = None) -> Array:
@@ -113,7 +128,61 @@ def plot_pairs(model: Any, X: ArrayLike, *, columns: Chosen = None) -> Array:
         if line == column:
             ax.set_yticks([])
         ax.label_outer()
+    view.add_legend(grid[0, 0].figure, loc="outside upper center", ncols=6)
     return grid
+
+
+def plot_profiles(
+    model: Any, X: ArrayLike | None, *, columns: Chosen = None, ax: Axes | None = None
+) -> Axes:
+    """Draw a line for each component, across its means in standard deviations of X's columns.
+
+    A level counts as a column of 0 and 1. If all the columns are categorical, the lines show the
+    levels' probabilities. ``columns`` are positions or names; by default all.
+    """
+    model, X = fitted_mixture(model, X)
+    names, values, is_level = _profiles(model, X, columns)
+    ax = ax or plt.subplots(figsize=(min(4 + len(names) / 3, 16), 4.8), layout="constrained")[1]
+    is_used, is_crowded = _is_used(model, len(values)), len(names) > _MOST_LABELS
+    for line, colour in zip(values[is_used], _colours(len(values))[is_used], strict=True):
+        ax.plot(line, "-" if is_crowded else "o-", color=colour)
+    if is_level:
+        ax.set(ylabel="probability", ylim=(-0.03, 1.03))
+    else:
+        ax.set(ylabel="standard deviations from the overall mean")
+        ax.set_axisbelow(True)
+    ax.grid(axis="y", color="0.9")
+    ticks = range(0, len(names), 1 + (len(names) - 1) // _MOST_LABELS)
+    ax.set_xticks(ticks, [names[j] for j in ticks], rotation=45, ha="right", rotation_mode="anchor")
+    _add_legend(ax, model.weights_, is_used, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _profiles(model: Any, X: Any, columns: Chosen) -> tuple[list[str], Array, bool]:
+    """Labels, each component's values, and whether those are probabilities."""
+    known = model._columns()
+    categories, width = known.categories, model.n_features_in_
+    names = [str(known.whole.label(j)) for j in range(width)]
+    chosen = _positions(names, columns, None)
+    numeric = list(categories.numeric_positions if categories else range(width))
+    is_level = not set(chosen) & set(numeric)
+    block = None if is_level else model._open(X)[0].subsample(_MOST_CELLS // width)
+    labels, lines = [], []
+    for position in chosen:
+        if block and position in numeric:
+            j = numeric.index(position)
+            labels.append(names[position])
+            centre, spread = np.nanmean(block.rows[:, j]), np.nanstd(block.rows[:, j])
+            lines.append((model.means_[:, j] - centre) / (spread or np.inf))
+            continue
+        j = categories.positions.index(position)
+        levels = list(zip(categories.levels[j], model.category_probabilities_[j].T, strict=True))
+        for level, shares in levels[len(levels) == 2 :]:  # Of two levels, one says it all.
+            labels.append(f"{names[position]} = {as_written(level)}")
+            overall = np.average(shares, weights=model.weights_)
+            spread = np.sqrt(overall * (1 - overall) + 1e-12)
+            lines.append(shares if is_level else (shares - overall) / spread)
+    return labels, np.transpose(lines), is_level
 
 
 def plot_density(
@@ -131,26 +200,29 @@ def plot_density(
     view, ax = _view(model, X, columns), ax or plt.subplots()[1]
     if len(view.positions) == 1:
         _draw_histogram(view, ax)
+        ax.legend(fontsize="small")
         return view.label(ax)
     low, high = view.limits()
     x, y = np.meshgrid(*np.linspace(low, high, 300).T)
     density = view.mixture.pdf(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
-    ax.contourf(x, y, density, np.linspace(0, density.max(), levels + 1), cmap="Blues")
+    shades = ax.contourf(x, y, density, np.linspace(0, density.max(), levels + 1), cmap="Blues")
+    ax.figure.colorbar(shades, ax=ax, label="density", format="%.2g")
     if view.rows is not None:
         x, y = view.rows[:, view.positions].T
-        ax.scatter(x, y, s=3, color="black", alpha=0.5, linewidths=0)
+        ax.scatter(x, y, s=3, color="black", alpha=0.5, linewidths=0, label="rows")
+        ax.legend(fontsize="small", markerscale=3)
     return view.label(ax)
 
 
 def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw a fitted estimator's ``lower_bounds_``. A fit that began at the top is drawn as flat."""
-    check_is_fitted(model := _last_step(model, None)[0])
+    check_is_fitted(model := last_step(model, None)[0])
     return _draw_history(model, model.lower_bounds_, ax or plt.subplots()[1])
 
 
 def plot_selection(sweep: Any, *, criterion: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a fitted `EMGaussianMixtureIC`'s criterion against K, with a line for each model."""
-    check_is_fitted(sweep := _last_step(sweep, None)[0])
+    check_is_fitted(sweep := last_step(sweep, None)[0])
     results, criterion = sweep.results_, criterion or sweep.criterion
     ax, counts, values = ax or plt.subplots()[1], results["n_components"], results[criterion]
     names = list(dict.fromkeys(results["covariance_type"]))
@@ -158,12 +230,23 @@ def plot_selection(sweep: Any, *, criterion: str | None = None, ax: Axes | None 
         own = np.flatnonzero(results["covariance_type"] == name)
         own = own[counts[own].argsort()]
         style = "o-" if index < 10 else "s--"  # There are ten colours.
-        ax.plot(counts[own], values[own], style, color=f"C{index}", markersize=4, label=name)
+        ax.plot(
+            counts[own],
+            values[own],
+            style,
+            color=f"C{index}",
+            markersize=4,
+            label=name or "latent classes",
+        )
     best = np.nanargmin(values)
     ax.scatter(counts[best], values[best], s=180, facecolors="none", edgecolors="black", zorder=3)
     ax.set(xlabel="number of components", ylabel=f"{criterion.upper()} (lower is better)")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(ncols=1 + len(names) // 6, fontsize="small")
+    # Models that are wrong for the table lie far above, and would flatten the rest.
+    top = np.nanquantile(values, 0.7)
+    if np.nanmax(values) - values[best] > _FAR_ABOVE * (span := top - values[best]) > 0:
+        ax.set_ylim(values[best] - span / 5, values[best] + 2 * span)
     return ax
 
 
@@ -202,6 +285,7 @@ def animate_fit(
             n_std,
             left,
         )
+        view._replace(whole=mixture).add_legend(left, loc="upper right")
         left.set(title=f"iteration {index + 1}", **limits[0])
         _draw_history(model, history[: index + 1], right).set(**limits[1])
         return []
@@ -209,19 +293,11 @@ def animate_fit(
     return FuncAnimation(figure, draw, len(steps), interval=interval)
 
 
-def _last_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """The mixture at the end of any Pipeline, and the table that it would get."""
-    while isinstance(model, Pipeline):
-        if X is not None and len(model) > 1:
-            X = model[:-1].transform(X)
-        model = model[-1]
-    return model._best() if isinstance(model, EMGaussianMixtureIC) and X is not None else model, X
-
-
 def _view(model: Any, X: Any, columns: Chosen, most: int | None = 2) -> _View:
-    model, X = _last_step(model, X)
     if not isinstance(model, Mixture):
-        check_is_fitted(model)
+        model, X = fitted_mixture(model, X)
+        if not _has_numbers(model):
+            raise ValueError("This model has no numeric column. plot_profiles draws its levels.")
     whole = model if isinstance(model, Mixture) else model.mixture_
     d, source, densities = whole.means.shape[1], None, parameters_of(whole).densities
     if X is not None:
@@ -231,20 +307,45 @@ def _view(model: Any, X: Any, columns: Chosen, most: int | None = 2) -> _View:
     known = whole.columns or (source and source.columns.names)
     names = list(map(str, known)) if known else [f"column {j}" for j in range(d)]
 
-    chosen = range(min(d, most or d)) if columns is None else np.array(columns, object, ndmin=1)
-    is_unknown = any(isinstance(c, str) and c not in names for c in chosen)
-    if is_unknown or not 1 <= len(chosen) <= (most or d):
-        count = "one or two" if most else "some"
-        raise ValueError(f"columns must be {count} positions, or names among {names}.")
-    positions = [names.index(c) if isinstance(c, str) else int(c) for c in chosen]
-    whole.marginal(positions)  # Refuses positions that are out of range.
+    positions = _positions(names, columns, most)
     rows = responsibilities = None
-    is_variational = isinstance(model, VariationalGaussianMixture)
-    is_used = model._is_used() if is_variational else np.ones(len(whole.weights), bool)
+    is_used = _is_used(model, len(whole.weights))
     if source:
         block = source.subsample(_MOST_POINTS if positions[1:] else _MOST_COUNTED)
         rows, responsibilities = block.rows, passes.evaluate(densities, PROBABILITIES, block)
     return _View(whole, positions, [names[j] for j in positions], rows, responsibilities, is_used)
+
+
+def _positions(names: list[str], columns: Chosen, most: int | None) -> list[int]:
+    d = len(names)
+    chosen = range(min(d, most or d)) if columns is None else np.array(columns, object, ndmin=1)
+    is_known = all(c in names if isinstance(c, str) else -d <= c < d for c in chosen)
+    if not (is_known and 1 <= len(chosen) <= (most or d)):
+        count = "one or two" if most else "some"
+        raise ValueError(f"columns must be {count} positions below {d}, or names among {names}.")
+    return [names.index(c) if isinstance(c, str) else int(c) % d for c in chosen]
+
+
+def _has_numbers(model: Any) -> bool:
+    check_is_fitted(model)
+    return np.shape(model.means_)[1] > 0
+
+
+def _is_used(model: Any, count: int) -> Array:
+    return (
+        model._is_used() if isinstance(model, VariationalGaussianMixture) else np.ones(count, bool)
+    )
+
+
+def _add_legend(
+    owner: Any, weights: Array, is_used: Array, has_noise: bool = False, **place: Any
+) -> None:
+    """For an Axes or a Figure. Of many components, only the heaviest are named."""
+    colours = _colours(len(weights))
+    named = np.sort(np.argsort(-weights * is_used)[: min(is_used.sum(), _MOST_NAMED)])
+    handles = [Patch(color=colours[k], label=f"{k} ({weights[k]:.0%})") for k in named]
+    handles += [Patch(color=_NOISE_COLOUR, label="noise")] * has_noise
+    owner.legend(handles=handles, title="component", fontsize="small", **place)
 
 
 def _matrices(mixture: Mixture) -> Array:
@@ -278,36 +379,44 @@ def _draw_mixture(
         colour = np.vstack([colours, _NOISE_COLOUR])[responsibilities.argmax(axis=1)]
         x, y = view.rows[:, view.positions].T
         ax.scatter(x, y, s=point_size * size, c=colour, alpha=0.8, linewidths=0)
-    for _, mean, covariance, colour in components:
+    for weight, mean, covariance, colour in components:
+        opacity = 0.15 * weight / mixture.weights.max()  # A light, wide one must not hide the rest.
         variances, axes = np.linalg.eigh(covariance)
         angle = float(np.degrees(np.arctan2(axes[1, 1], axes[0, 1])))
         for radius in np.atleast_1d(n_std):
             height, width = 2 * radius * np.sqrt(np.maximum(variances, 0))
-            style = {"facecolor": (*colour[:3], 0.12), "edgecolor": colour[:3] * 0.55, "zorder": 2}
+            style = {
+                "facecolor": (*colour[:3], opacity),
+                "edgecolor": colour[:3] * 0.55,
+                "zorder": 2,
+            }
             ax.add_patch(Ellipse(tuple(mean), width, height, angle=angle, **style))
     ax.scatter(*mixture.means[view.is_used].T, marker="+", color="black", zorder=3)
-    ax.autoscale_view()
     return view.label(ax)
 
 
 def _draw_histogram(view: _View, ax: Axes) -> Array:
     """Draw the rows and the whole mixture's curve, and return where the curve was evaluated."""
-    mixture = view.mixture
+    mixture, (low, high) = view.mixture, view.limits()[:, 0]
     if view.rows is not None:
         values = view.rows[:, view.positions[0]]
         values = values[~np.isnan(values)]
         bins = int(np.clip(2 * len(values) ** 0.4, 10, 100))
-        ax.hist(values, bins, density=True, color="0.85")
+        counts, edges = np.histogram(values, bins, (low, high))
+        heights = counts / max(len(values), 1) / np.diff(edges)
+        ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color="0.85", label="rows")
     # Points near each component too, or a narrow one would fall between them.
     near = mixture.means + np.sqrt(_matrices(mixture)[:, 0]) * np.linspace(-3.5, 3.5, 71)
-    low, high = view.limits()[:, 0]
-    x = np.union1d(np.linspace(low, high, 400), near[view.is_used])
-    ax.plot(x, mixture.pdf(x), color="black", linewidth=2.5)
+    x = np.union1d(np.linspace(low, high, 400), near[view.is_used].clip(low, high))
+    ax.plot(x, density := mixture.pdf(x), color="black", linewidth=2.5, label="mixture")
+    if view.rows is not None and heights.any():  # A spike's curve would flatten all else.
+        ax.set_ylim(0, 1.05 * np.clip(density.max(), heights.max(), 2 * heights.max()))
     return x
 
 
 def _draw_history(model: Any, history: Sequence[float], ax: Axes) -> Axes:
-    ax.plot(range(1, len(history) + 1), history, marker=".")
+    ax.plot(range(1, len(history) + 1), history, marker=".", label=type(model).__name__)
+    ax.legend(loc="lower right", fontsize="small")
     ax.set(xlabel="iteration", ylabel="log-likelihood per row")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)

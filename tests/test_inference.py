@@ -42,6 +42,23 @@ def test_a_summary_holds_the_models_own_figures():
     assert list(columns.column.unique()) == list(table)
 
 
+def test_a_summary_has_medians_a_classification_table_and_a_ranking():
+    X, rng = blobs(601, gap=3)[0], np.random.default_rng(0)
+    table = pd.DataFrame({"idle": rng.lognormal(size=601), "x": with_gaps(X[:, 1])})
+    table["item"] = with_gaps(1.0 + (X[:, 1] > 1.5))
+    model = fit(table, 2, categorical_features=["item"])
+    summary, labels = model.summary(table), model.predict(table)
+    medians = pd.DataFrame(summary.columns).query("column == 'x'")["median"]
+    assert_close(medians, table.x.groupby(labels).median())
+    assert_close(
+        summary.classification, pd.DataFrame(model.predict_proba(table)).groupby(labels).mean()
+    )
+    assert list(summary.separation.values()) == sorted(summary.separation.values(), reverse=True)
+    within = model.weights_ @ model.covariances_[:, 0, 0]
+    assert summary.separation["idle"] == pytest.approx(1 - within / table.idle.var(ddof=0))
+    assert "item = 1 " in str(summary)
+
+
 def test_a_summary_escapes_names_only_in_html():
     table = mixed()[0].rename(columns={"x": "<b>x</b>"}).replace("a", "<i>")
     summary = fit(table).summary(table)

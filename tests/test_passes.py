@@ -105,7 +105,6 @@ def test_outputs_equal_the_plain_ems(block_pass, place, monkeypatch):
         assert_close(output(records.SCORES)[:, 0], scores, 1e-10)
         assert_close(output(records.PROBABILITIES), responsibilities, 1e-10)
         assert_close(output(records.PROBABILITIES).sum(axis=1), np.ones(len(scores)), 1e-14)
-        assert_close(np.exp(output(records.CERTAINTY)[:, 0]), responsibilities.max(axis=1), 1e-10)
         np.testing.assert_array_equal(output(records.BEST)[:, 0], responsibilities.argmax(axis=1))
 
     check()

@@ -130,3 +130,31 @@ def test_empty_variational_components_are_not_drawn(X):
     model = VariationalGaussianMixture(8, random_state=0).fit(X)
     assert len(plot.plot_mixture(model, X, n_std=1).patches) == 3
     assert plot.plot_convergence(model).get_ylabel() == "evidence lower bound"
+
+
+def test_profiles_show_standardised_means_or_probabilities():
+    table = mixed()[0]
+    model = EMGaussianMixture(3, random_state=0).fit(table)
+    ax, numbers = plot.plot_profiles(model, table, columns=[*"xyz"]), table[[*"xyz"]].to_numpy()
+    expected = (model.means_ - numbers.mean(axis=0)) / numbers.std(axis=0)
+    assert_close([line.get_ydata() for line in ax.lines], expected)
+    items = table[["text 1"]]
+    classes = EMGaussianMixture(2, random_state=0).fit(items)
+    for ax in plot.plot_profiles(classes, items), plot.plot_mixture(classes):
+        assert_close([line.get_ydata() for line in ax.lines], classes.category_probabilities_[0])
+    with pytest.raises(ValueError, match="no numeric column"):
+        plot.plot_pairs(classes, items)
+
+
+def test_every_plot_has_a_legend_and_axes_that_follow_the_bulk():
+    X = np.random.default_rng(0).lognormal(size=(2000, 2))
+    X[:10] *= 1000
+    model = EMGaussianMixture(3, random_state=0).fit(X)
+    for draw in plot.plot_mixture, plot.plot_density:
+        for columns in 0, (0, 1):
+            low, high = (ax := draw(model, X, columns=columns)).get_xlim()
+            assert -2 < low < 0.1 < 10 < high < 30
+            assert ax.get_legend()
+    assert plot.plot_pairs(model, X)[0, 0].figure.legends
+    assert plot.plot_profiles(model, X).get_legend()
+    assert plot.plot_convergence(model).get_legend()

@@ -28,7 +28,8 @@ def test_iris_gets_mclusts_choice():
     table = pd.DataFrame(model.results_)
     assert len(table) == 9 * 14
     columns = (
-        "n_components covariance_type log_likelihood n_parameters aic bic icl converged skipped"
+        "n_components covariance_type log_likelihood n_parameters aic bic sabic icl entropy smallest"
+    columns += " converged is_rough skipped"
     )
     assert list(table) == columns.split()
     assert (table.bic.isna() == (table.skipped != "")).all()
@@ -119,3 +120,27 @@ def test_it_has_its_best_models_attributes_and_saves_it(X, tmp_path):
     model.save(tmp_path / "model")
     for copy in EMGaussianMixture.load(tmp_path / "model"), model.to_sklearn():
         assert_close(copy.score_samples(X), model.score_samples(X))
+
+
+@pytest.mark.parametrize("criterion", ["bic", "sabic"])
+def test_the_table_is_that_of_full_fits_at_each_count(criterion):
+    X = np.exp(blobs(800, gap=3)[0] / 3)
+    model = EMGaussianMixtureIC(
+        range(1, 8), covariance_types=["diag", "VEV", "full"], criterion=criterion, random_state=0
+    )
+    results = pd.DataFrame(model.fit(X).results_)
+    leaders = results.loc[results.groupby("n_components")[criterion].idxmin()]
+    assert results.is_rough.any()
+    assert not leaders.is_rough.any()
+    assert (results.groupby("covariance_type").log_likelihood.diff().dropna() >= 0).all()
+    best, summary = results.loc[results[criterion].idxmin()], model.summary(X)
+    assert best.entropy == pytest.approx(summary.entropy)
+    assert best.smallest == pytest.approx(model.weights_.min())
+    assert best.sabic == pytest.approx(best.n_parameters * np.log(802 / 24) - 1600 * model.score(X))
+
+
+def test_latent_classes_name_no_covariance_model():
+    answers = pd.DataFrame(blobs(d=6, gap=2)[0] > 1).astype("category")
+    model = EMGaussianMixtureIC(range(1, 6), random_state=0).fit(answers)
+    assert list(model.results_["covariance_type"]) == [""] * 5
+    assert list(model.best_params_) == ["n_components"]

@@ -13,7 +13,6 @@ from gmm_em._backends.arrays.low_rank import LowRank
 from gmm_em._backends.arrays.way import Way
 from gmm_em._backends.records import (
     BEST,
-    CERTAINTY,
     COMPLETED,
     DISTANCES,
     PROBABILITIES,
@@ -75,8 +74,6 @@ def evaluate(
         log_likelihood += xp.sum(scores)
         if wanted == BEST:
             lines = as_float64(xp.argmax(responsibilities, axis=1, keepdims=True))
-        elif wanted == CERTAINTY:
-            lines = xp.log(xp.max(responsibilities, axis=1, keepdims=True))
         elif wanted in (SCORES, PROBABILITIES):
             lines = scores if wanted == SCORES else responsibilities
         elif wanted == COMPLETED:

@@ -15,7 +15,6 @@ from gmm_em._backends import array_api, compiled
 from gmm_em._backends.compiled import dispatch
 from gmm_em._backends.records import (
     BEST,
-    CERTAINTY,
     COMPLETED,
     DISTANCES,
     MOST_MAGNIFIED,
@@ -140,7 +139,7 @@ def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -
     if not log_likelihood > _FAR:
         check_cells(block.counted().rows)
         xp = namespace(out)
-        if wanted in (BEST, CERTAINTY, PROBABILITIES, RANKING):
+        if wanted in (BEST, PROBABILITIES, RANKING):
             nearer = block._replace(rows=_drawn_in(block.rows, densities))
             out, _ = backend.evaluate(nearer, densities, centres, wanted)
         elif wanted != COMPLETED:

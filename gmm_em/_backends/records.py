@@ -10,8 +10,7 @@ from gmm_em._runtime.arrays import Array
 # A number for each row,
 SCORES = 0  # the log-density
 BEST = 1  # the most probable component, or -1 for the background
-CERTAINTY = 2  # the logarithm of its probability
-N_NUMBERS = 3
+N_NUMBERS = 2
 # a line for each row,
 PROBABILITIES = 3
 DISTANCES = 4  # squared Mahalanobis distances

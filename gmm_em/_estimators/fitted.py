@@ -95,7 +95,7 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
     @default_errstate
     def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """BIC plus a charge for overlap, -2 sum log max r. Lower is better; weights are counts."""
-        return self._criteria(*self._open(X, sample_weight), with_icl=True)["icl"]
+        return self._criteria(*self._open(X, sample_weight), with_overlap=True)["icl"]
 
     @default_errstate
     def summary(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Summary:
@@ -202,9 +202,9 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         return seed_from(self.random_state if random_state is None else random_state)
 
     def _criteria(
-        self, source: Source, densities: Densities, with_icl: bool = False
+        self, source: Source, densities: Densities, with_overlap: bool = False
     ) -> dict[str, float]:
-        return scoring.criteria(source, densities, self._n_parameters(), with_icl)
+        return scoring.criteria(source, densities, self._n_parameters(), with_overlap)
 
     def _count_parameters(self, model: Model | None = None) -> int:
         """A model that was not fitted here has nothing fixed."""

@@ -54,7 +54,7 @@ class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, Ba
         The numbers of components to try.
     covariance_types : str or sequence of str, default="all"
         "all" is mclust's fourteen or, in one dimension, the two that differ there.
-    criterion : {"bic", "aic", "icl"}, default="bic"
+    criterion : {"bic", "aic", "sabic", "icl"}, default="bic"
     estimator : EMGaussianMixture, optional
         A template that gives each fit its other parameters.
     n_jobs : int, optional
@@ -68,11 +68,12 @@ class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, Ba
     ----------
     best_estimator_ : EMGaussianMixture
     best_params_ : dict
-        Its ``n_components`` and ``covariance_type``.
+        Its ``n_components`` and, if there is a numeric column, its ``covariance_type``.
     results_ : dict of arrays
         A row for each fit, ready for ``pandas.DataFrame``: n_components, covariance_type,
-        log_likelihood (the total), n_parameters, aic, bic, icl, converged, and skipped, which
-        is empty or says why the fit was left out. A skipped fit's figures are NaN.
+        log_likelihood (the total), n_parameters, aic, bic, sabic, icl, entropy, smallest (the
+        least weight), converged, is_rough (stopped early), and skipped, which is empty or says
+        why the fit was left out. A skipped fit's figures are NaN.
     weights_, means_, covariances_, labels_, mixture_, ...
         Every fitted attribute of the best estimator.
     n_features_in_ : int
@@ -145,7 +146,9 @@ class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, Ba
         self.__dict__.pop("best_estimator_", None)  # Or its names would pass for ours.
         validate_data(self, data.source.header, skip_check_array=True)
         plan, result = best.plan, best.result
-        self.best_params_ = {"n_components": plan.n_components, "covariance_type": best.name}
+        self.best_params_: dict[str, Any] = {"n_components": plan.n_components}
+        if best.name:
+            self.best_params_["covariance_type"] = best.name
         self.best_estimator_ = self._template().set_params(**self.best_params_)
         self.best_estimator_._keep(result, data, plan, plan.start(plan.request(data, result.model)))
 
@@ -225,19 +228,16 @@ class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, Ba
     def _candidates(self, template: EMGaussianMixture, source: Source) -> list[Candidate]:
         read, counts, names = Arguments(self), self._counts(), _listed(self.covariance_types)
         if names == ["all"]:
-            names = (
-                list(MCLUST_MODELS)
-                if source.n_features > 1
-                else ["EII", "VII"][-1 - source.n_features :]
-            )
+            names = list(MCLUST_MODELS) if source.n_features > 1 else ["EII", "VII"]
         is_valid = bool(names) and all(isinstance(name, str) and name in MODELS for name in names)
         read.require("covariance_types", is_valid, f"'all', or any of {list(MODELS)}")
 
         trial, candidates = copy(template), []
         trial.random_state = seed_from(Arguments(template).random_state())
         for trial.n_components in dict.fromkeys(counts):
-            for trial.covariance_type in dict.fromkeys(names):
-                candidates.append(Candidate(str(trial.covariance_type), trial._plan(source)))
+            for trial.covariance_type in dict.fromkeys(names if source.n_features else names[:1]):
+                name = str(trial.covariance_type) if source.n_features else ""
+                candidates.append(Candidate(name, trial._plan(source)))
         return candidates
 
 
@@ -254,8 +254,12 @@ def _table(candidates: list[Candidate]) -> dict[str, Array]:
             "covariance_type": candidate.name,
             "log_likelihood": candidate.figures.get("log_likelihood", np.nan),
             "n_parameters": candidate.n_parameters,
-            **{name: candidate.figures.get(name, np.nan) for name in CRITERIA},
+            **{
+                name: candidate.figures.get(name, np.nan)
+                for name in (*CRITERIA, "entropy", "smallest")
+            },
             "converged": bool(candidate.figures and candidate.result.stop is Stop.CONVERGED),
+            "is_rough": bool(candidate.figures and candidate.is_rough),
             "skipped": candidate.skipped,
         }
         for candidate in candidates

@@ -208,4 +208,5 @@ def _fitted(
         )
     size = result.model.count_parameters(n_components, d)  # Only now is any rank known.
     figures = scoring.criteria(data.source, result.model.prepare(result.parameters), size, True)
+    figures["smallest"] = result.parameters.weights.min()
     return replace(outcome, result=result, figures=figures, n_parameters=size)

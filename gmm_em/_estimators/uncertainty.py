@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+lazy from sklearn.pipeline import Pipeline
 
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.sampling import seed_from
@@ -49,7 +50,7 @@ def bootstrap(
 
     Parameters
     ----------
-    model : fitted EMGaussianMixture, VariationalGaussianMixture or EMGaussianMixtureIC
+    model : fitted mixture estimator, or Pipeline that ends in one
     X : array-like of shape (n, d)
         The rows that it was fitted to.
     n_resamples : int, default=999
@@ -60,10 +61,8 @@ def bootstrap(
     random_state : int, RandomState or Generator, optional
     verbose : 0 or "progress", default=0
     """
-    resampling = _resampling("bootstrap", n_resamples, n_jobs, random_state, verbose)
-    model = model._best() if isinstance(model, EMGaussianMixtureIC) else model
-    if not isinstance(model, BaseMixture):
-        raise TypeError(f"Expected a fitted mixture estimator, got {type(model).__name__}.")
+    resampling = read_resampling("bootstrap", n_resamples, n_jobs, random_state, verbose)
+    model, X = fitted_mixture(model, X)
     source = model._open(X, sample_weight)[0]
     data, plan = TrainingData(source), model._plan(source)
     model._check_same_model(plan, source, "bootstrap")
@@ -98,7 +97,9 @@ def likelihood_ratio_test(
     as X is. The estimator need not be fitted, and is not changed. The other parameters are those
     of `bootstrap`, but weights must be whole numbers.
     """
-    resampling = _resampling("likelihood_ratio_test", n_resamples, n_jobs, random_state, verbose)
+    resampling = read_resampling(
+        "likelihood_ratio_test", n_resamples, n_jobs, random_state, verbose
+    )
     if not isinstance(estimator, EMGaussianMixture):
         raise TypeError(f"Expected an EMGaussianMixture, got {type(estimator).__name__}.")
     source = (template := clone(estimator))._open_to_fit(X, sample_weight, None)
@@ -114,6 +115,24 @@ def likelihood_ratio_test(
     return result
 
 
+def last_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator at the end of any Pipeline, and the table that it would get."""
+    while isinstance(model, Pipeline):
+        if X is not None and len(model) > 1:
+            X = model[:-1].transform(X)
+        model = model[-1]
+    return model, X
+
+
+def fitted_mixture(model: Any, X: Any) -> tuple[BaseMixture, Any]:
+    """The same, with a sweep's best model in place of the sweep."""
+    model, X = last_step(model, X)
+    model = model._best() if isinstance(model, EMGaussianMixtureIC) else model
+    if not isinstance(model, BaseMixture):
+        raise TypeError(f"Expected a fitted mixture estimator, got {type(model).__name__}.")
+    return model, X
+
+
 def _refuse_factors(plan: Plan, caller: str) -> None:
     if isinstance(plan, FactorPlan):
         raise ValueError(f"{caller} does not take covariance_type='factor'.")
@@ -125,7 +144,7 @@ def _fit(plan: Plan, data: TrainingData, rng: np.random.Generator) -> Result:
     return fit(data, start, plan.stopping._replace(margin=_NEAR / data.totals.weight), Reporter())
 
 
-def _resampling(
+def read_resampling(
     caller: str, n_resamples: int, n_jobs: int | None, random_state: Any, verbose: int | str
 ) -> Resampling:
     given = SimpleNamespace(n_resamples=n_resamples, random_state=random_state, verbose=verbose)

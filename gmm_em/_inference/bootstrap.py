@@ -17,7 +17,7 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.loop import estimates
 from gmm_em._engine.run import Run
 from gmm_em._engine.stopping import NearOptimum
-from gmm_em._inference.resampling import Resampling
+from gmm_em._inference.resampling import Resampling, resampled
 from gmm_em._models.protocol import Model
 from gmm_em._runtime.arrays import Array, to_host
 from gmm_em._runtime.memory import require_memory
@@ -97,18 +97,8 @@ def _refit(
     rng: np.random.Generator,
 ) -> Estimates | None:
     """It starts from the fit, so that components do not swap."""
-    totals, n = source.totals, len(weights)
-    if (
-        totals.weight == totals.n_rows == n
-        and totals.has_whole_weights
-        and totals.least_weight == 1
-    ):
-        drawn = np.bincount(rng.integers(n, size=n), minlength=n).astype(np.float64)
-    elif totals.has_whole_weights:  # Counts: each stands for so many rows.
-        drawn = rng.multinomial(int(totals.weight), weights / totals.weight).astype(np.float64)
-    else:
-        drawn = weights * rng.multinomial(totals.n_rows, (weights > 0) / totals.n_rows)
-    resample = Reweighted(source, drawn)
+    totals = source.totals
+    resample = Reweighted(source, resampled(weights, totals, rng))
     run = Run(resample, model, fitted, accelerate=True)
     try:
         step = run.finish(

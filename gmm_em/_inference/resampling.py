@@ -8,6 +8,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
+from gmm_em._data.sources import RowTotals
 from gmm_em._engine.reporting import progress_bar
 from gmm_em._runtime.arrays import Array, default_errstate
 from gmm_em._runtime.threads import shared_helpers
@@ -47,3 +48,13 @@ def _run_share[Value](
     function: Callable[[np.random.Generator], Value], seed: int, indices: Array
 ) -> list[Value]:
     return [function(np.random.default_rng([seed, index])) for index in indices]
+
+
+def resampled(weights: Array, totals: RowTotals, rng: np.random.Generator) -> Array:
+    """The rows' weights in one bootstrap resample."""
+    n = len(weights)
+    if not totals.has_whole_weights:
+        return weights * rng.multinomial(totals.n_rows, (weights > 0) / totals.n_rows)
+    if totals.weight == totals.n_rows == n:
+        return np.bincount(rng.integers(n, size=n), minlength=n).astype(np.float64)
+    return rng.multinomial(int(totals.weight), weights / totals.weight).astype(np.float64)

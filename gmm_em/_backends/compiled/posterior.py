@@ -5,7 +5,6 @@ import math
 from gmm_em._backends.compiled.compiling import Arrays, Request, allocating_stage, stage
 from gmm_em._backends.records import (
     BEST,
-    CERTAINTY,
     DEVIANCES,
     DISTANCES,
     N_NUMBERS,
@@ -157,11 +156,9 @@ def exponentiate(
     log_likelihood = splat(0.0)
     for row in range(0, n_panels * LANES, LANES):
         density, weight = load(per_row, (SCALE, row)), load(per_row, (WEIGHT, row))
-        log_density = log(density)
-        score = load(per_row, (PEAK, row)) + log_density
+        score = load(per_row, (PEAK, row)) + log(density)
         store(per_row, (SCALE, row), weight / density)
         store(per_row, (SCORES, row), score)
-        store(per_row, (CERTAINTY, row), 0.0 - log_density)
         log_likelihood += weight * score
     return total(log_likelihood)
 
