@@ -43,12 +43,16 @@ def peer(n_simulations):
     for n, has_outcome in product((1000, 10_000, 100_000), (True, False)):
         X, y, covariates = classes(n, 0.75, np.random.default_rng(n))
         model = EMGaussianMixture(3, covariance_type="diag", random_state=0)
-        function, Y = (distal_outcome, y[:, None]) if has_outcome else (membership_regression, covariates)
+        function, Y = (
+            (distal_outcome, y[:, None]) if has_outcome else (membership_regression, covariates)
+        )
         options = {"structural": "gaussian_unit", "correction": "BCH"}
         if not has_outcome:
             newton = {"method": "newton-raphson", "lr": 1.0}
             options = {"structural": "covariate", "correction": "ML", "structural_params": newton}
-        theirs = StepMix(3, n_steps=3, measurement="gaussian_diag", random_state=0, progress_bar=0, **options)
+        theirs = StepMix(
+            3, n_steps=3, measurement="gaussian_diag", random_state=0, progress_bar=0, **options
+        )
 
         def ours(function=function, model=model, X=X, Y=Y):
             return function(model.fit(X), X, Y)
@@ -69,8 +73,12 @@ def covered(n, gap, has_items, seed):
     warnings.simplefilter("ignore")
     X, y, covariates = classes(n, gap, np.random.default_rng([n, seed]), has_items)
     named = range(6) if has_items else None
-    model = EMGaussianMixture(3, covariance_type="diag", categorical_features=named, random_state=0).fit(X)
-    heights = sum(p[:, 1] for p in model.category_probabilities_) if has_items else model.means_.sum(1)
+    model = EMGaussianMixture(
+        3, covariance_type="diag", categorical_features=named, random_state=0
+    ).fit(X)
+    heights = (
+        sum(p[:, 1] for p in model.category_probabilities_) if has_items else model.means_.sum(1)
+    )
     order = np.argsort(-heights)
     try:
         outcome = distal_outcome(model, X, y)
@@ -81,7 +89,7 @@ def covered(n, gap, has_items, seed):
         *(outcome.means[order] - MEANS) / outcome.standard_errors[order],
         *((logit.coefficients[order] - SLOPES)[1:] / logit.standard_errors[order[1:]]).ravel(),
     ]
-    return [model.summary(X).entropy, *np.abs(misses) < 1.96]
+    return [model.summary(X).entropy, *(np.abs(misses) < 1.96)]
 
 
 def coverage(n_simulations):
@@ -92,7 +100,9 @@ def coverage(n_simulations):
         found = np.array(Parallel(n_jobs=-1)(jobs), float)
         entropy, *shares = np.nanmean(found, axis=0)
         ranges = (f"{min(part):.2f} to {max(part):.2f}" for part in (shares[:3], shares[3:]))
-        print_row("yes/no" if has_items else "numbers", n, entropy, *ranges, np.isnan(found[:, 0]).sum())
+        print_row(
+            "yes/no" if has_items else "numbers", n, entropy, *ranges, np.isnan(found[:, 0]).sum()
+        )
 
 
 if __name__ == "__main__":

@@ -27,10 +27,8 @@ def test_iris_gets_mclusts_choice():
     assert model.bic(X) == pytest.approx(561.7285, abs=1e-3)
     table = pd.DataFrame(model.results_)
     assert len(table) == 9 * 14
-    columns = (
-        "n_components covariance_type log_likelihood n_parameters aic bic sabic icl entropy smallest"
-    columns += " converged is_rough skipped"
-    )
+    columns = "n_components covariance_type log_likelihood n_parameters aic bic sabic icl entropy"
+    columns += " smallest converged is_rough skipped"
     assert list(table) == columns.split()
     assert (table.bic.isna() == (table.skipped != "")).all()
 

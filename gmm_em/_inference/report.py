@@ -30,7 +30,7 @@ def rounded(value: float, deviation: float) -> str:
     places = 2 - math.floor(math.log10(deviation)) if 0 < deviation < math.inf else math.inf
     if not -9 <= places <= 6:
         return f"{value:.6g}"
-    return f"{value:{',' if abs(value) >= 1e4 else ''}.{max(places, 0)}f}"  # A year gets no comma.
+    return f"{value:z{',' if abs(value) >= 1e4 else ''}.{max(places, 0)}f}"  # A year gets no comma.
 
 
 def with_deviation(mean: float, deviation: float) -> str:
