@@ -123,6 +123,26 @@ def test_the_logit_is_the_maximum_that_scipy_finds():
     assert_close(other.coefficients, found.coefficients - found.coefficients[2], 1e-5)
 
 
+def test_the_errors_include_the_mixtures_own():
+    """They match the spread of the estimates over fresh tables, in classes that overlap much."""
+    found = []
+    for seed in range(150):
+        _, X, covariates, truth = survey(3000, gap=2, seed=seed)
+        model = EMGaussianMixture(3, covariance_type="spherical", random_state=0).fit(X)
+        outcome = distal_outcome(model, X, np.random.default_rng([1, seed]).normal(2.0 * truth))
+        logit = membership_regression(model, X, covariates)
+        found.append(
+            [
+                np.r_[outcome.means, logit.coefficients[1:].ravel()],
+                np.r_[outcome.standard_errors, logit.standard_errors[1:].ravel()],
+            ]
+        )
+    estimates, errors = np.swapaxes(found, 0, 1)
+    covered = np.abs(estimates - np.r_[0, 2, 4, SLOPES[1:].ravel()]) < 1.96 * errors
+    assert 0.91 < covered[:, :3].mean() < 0.98
+    assert 0.91 < covered[:, 3:].mean() < 0.98
+
+
 def test_counts_are_repeated_rows_and_other_weights_have_no_scale():
     model, X, covariates, _ = survey(600)
     counts = np.arange(600) % 3

@@ -185,12 +185,15 @@ def test_booleans_and_numbers_are_numeric_unless_named():
     assert fit(coded, categorical_features=None).means_.shape == (3, 2)
 
 
-def test_a_null_or_unseen_level_is_a_missing_cell():
+def test_a_null_is_a_missing_cell_and_a_new_level_is_a_rare_one():
     table = mixed()[0]
     model, rows = fit(table), table[:20]
     null, unseen = rows.assign(**{"text 0": None}), rows.assign(**{"text 0": "new"})
     assert_close(model.score_samples(null), plain_posterior(model, null)[1])
-    assert_close(model.score_samples(unseen), model.score_samples(null), 0)
+    with pytest.warns(UserWarning, match="20 of 20 cells in column 'text 0' hold levels"):
+        scores = model.score_samples(unseen)
+    assert_close(scores, model.score_samples(null) + np.log(model.category_probabilities_[0].min()))
+    assert_close(model.predict_proba(unseen), model.predict_proba(null))
     chances = model.predict_proba(null) @ model.category_probabilities_[0]
     assert model.impute(null)["text 0"].tolist() == list(model.categories_[0][chances.argmax(1)])
     pd.testing.assert_frame_equal(model.impute(unseen), unseen)

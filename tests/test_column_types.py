@@ -129,6 +129,10 @@ def test_a_column_is_fitted_filled_and_sampled(table):
     assert not pd.isna([*listed(filled), *listed(drawn)]).any()
     assert nw.from_native(drawn).columns == ["it", "x", "side"]
     assert np.isfinite(model.score_samples(drawn)).all()
+    like = model.sample(20, like=table)[0]
+    assert type(like) is type(table)
+    assert nw.from_native(like).schema == nw.from_native(table).schema
+    assert set(listed(like)) <= {cell for cell in listed(table) if not pd.isna(cell)}
 
 
 @pytest.mark.parametrize("table", list(tables(ARROW_REFUSED, POLARS_REFUSED, PANDAS_REFUSED)))

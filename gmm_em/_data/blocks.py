@@ -14,7 +14,7 @@ class Block(NamedTuple):
     weights: AnyArray | None = None  # (n,) float64
     labels: AnyArray | None = None  # (n,) int64, -1 where unknown
     start: int = 0  # the first row's position in the source
-    codes: Array | None = None  # (n, categorical columns) int32: each cell's level, or -1
+    codes: Array | None = None  # (n, categorical columns) int32: each cell's level, or < 0
     n_levels: tuple[int, ...] = ()
     classes: Array | None = None  # Each component's label, if that is not its own number.
 

@@ -10,6 +10,7 @@ from gmm_em._data.arrow import plain
 from gmm_em._runtime.arrays import Array
 
 FROM_DTYPE = "from_dtype"
+NEW_LEVEL = -2  # The code of one that the model has not seen. A missing cell has -1.
 NULL_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 # A column is an identifier if it has more levels than this, or more than a few and one a row.
 _MOST_LEVELS, _FEW_LEVELS, _NEARLY_ALL = 1000, 10, 0.8
@@ -76,13 +77,13 @@ def categorical_positions(
 
 
 def encode(column: Any, levels: tuple[Any, ...] | None) -> tuple[Array, tuple[Any, ...]]:
-    """Each cell's position among the levels, or -1; and the levels, which None leaves to it."""
+    """Each cell's code, and the levels, which None leaves to the column."""
     codes, values = factorise(column)
     found = tuple(map(as_level, values))
     if levels is None or levels == found:
         return codes, found
     positions = {level: position for position, level in enumerate(levels)}
-    return np.array([*(positions.get(level, -1) for level in found), -1])[codes], levels
+    return np.array([*(positions.get(level, NEW_LEVEL) for level in found), -1])[codes], levels
 
 
 def factorise(column: Any) -> tuple[Array, list[Any]]:

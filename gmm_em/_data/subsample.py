@@ -134,7 +134,7 @@ class Subsample(Remembering):
         """The commonest levels as centred 0/1 columns, with variance one for each column's."""
         parts = [np.empty((len(self.weights), 0))]
         for codes in () if self.block.codes is None else self.block.codes.T:
-            totals = np.bincount(codes + 1, self.weights, 2)[1:]
+            totals = np.bincount(np.maximum(codes + 1, 0), self.weights, 2)[1:]
             common = np.argsort(-totals, kind="stable")[:_MOST_INDICATED]
             fractions = totals[common] / (totals.sum() or 1)
             part = np.where(codes[:, None] < 0, 0, (codes[:, None] == common) - fractions)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from gmm_em._data.blocks import Block
-from gmm_em._data.categories import Categories, categorical_positions, encode
+from gmm_em._data.categories import NEW_LEVEL, Categories, categorical_positions, encode
 from gmm_em._data.columns import NUMBER, UNKNOWN, Columns, read_column
 from gmm_em._data.table_kinds import describe_table
 from gmm_em._runtime.arrays import (
@@ -21,10 +21,12 @@ from gmm_em._runtime.arrays import (
     to_device,
     to_host,
 )
+from gmm_em._runtime.warning import warn
 
 _DLPACK_HOST = (1, 3)  # Ordinary and pinned memory.
 _EXACT_IN_FLOAT32 = {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
 _PLAIN_NUMBERS = {nw.Float64, nw.Float32, nw.Int64, nw.Int32, nw.UInt8}
+_FEW_NEW, _MANY_NEW = 2, 0.05  # More new levels than so many cells, and this share, get a warning.
 _FEW_ROWS = 1000  # So few cost little even if they come as Python objects.
 
 
@@ -93,7 +95,18 @@ def _encode(cells: Any, categories: Categories) -> tuple[Array, Categories]:
         known = categories.levels[j] if categories.levels else None
         codes[:, j], levels = encode(cells[:, position], known)
         found.append(levels)
+        if known:
+            _warn_of_new_levels(codes[:, j], categories.label(position), known)
     return codes, categories._replace(levels=tuple(found))
+
+
+def _warn_of_new_levels(codes: Array, name: Any, known: tuple[Any, ...]) -> None:
+    if (count := np.count_nonzero(codes == NEW_LEVEL)) > max(_FEW_NEW, _MANY_NEW * len(codes)):
+        warn(
+            f"{count} of {len(codes)} cells in column {name!r} hold levels that the fit never "
+            f"saw. It knows such as {list(known[:3])}.",
+            UserWarning,
+        )
 
 
 def is_dask(table: Any) -> bool:

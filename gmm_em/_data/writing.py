@@ -36,11 +36,7 @@ def with_gaps_filled(
             _rewritten(_with_levels, frame[:, j], levels, codes)
             for j, levels, codes in level_columns
         ]
-        result = frame.clone().with_columns(columns)
-        native = result.to_native()
-        if frame.implementation.is_pyarrow() and result.schema != frame.schema:
-            native = native.replace_schema_metadata()  # It would give pandas the old dtypes.
-        return native if type(native) is type(original) else _as_arrow_batch(native)
+        return _as_kind_of(original, frame, frame.clone().with_columns(columns))
 
     cells = as_array(original)
     if categories and (isinstance(original, Sequence) or cells.dtype.kind not in "fO"):
@@ -58,6 +54,27 @@ def with_gaps_filled(
     if np.ma.isMaskedArray(original):
         return np.ma.array(filled, mask=False)
     return in_library_of(original, filled)
+
+
+def with_cells_from(original: Any, donors: Array) -> Any:
+    """A table like the original, in which each cell is that of its donor row in the same column."""
+    if (frame := as_frame(original)) is not None:
+        columns = (
+            nw.maybe_reset_index(_rewritten(nw.Series.__getitem__, column, rows)).to_frame()
+            for column, rows in zip(frame.iter_columns(), donors.T, strict=True)
+        )
+        return _as_kind_of(original, frame, nw.concat(columns, how="horizontal"))
+    if isinstance(original, Sequence):
+        return np.take_along_axis(np.array(original, object), donors, axis=0).tolist()
+    return in_library_of(original, np.take_along_axis(np.asarray(as_array(original)), donors, 0))
+
+
+def _as_kind_of(original: Any, frame: Any, result: Any) -> Any:
+    native = result.to_native()
+    if frame.implementation.is_pyarrow() and result.schema != frame.schema:
+        native = native.replace_schema_metadata()  # It would give pandas the old dtypes.
+    is_batch = frame.implementation.is_pyarrow() and type(native) is not type(original)
+    return native.combine_chunks().to_batches()[0] if is_batch else native
 
 
 def _rewritten(fill: Callable[..., Any], column: Any, *arguments: Any) -> Any:
@@ -115,7 +132,3 @@ def _like(column: Any, numbers: Array, unit: str) -> Array:
         values, own = read_column(column, "X")
         own = own or (unit if np.isnan(values).all() else NUMBER)
     return numbers.astype(np.float64) if own == NUMBER else as_times(numbers, unit, own)
-
-
-def _as_arrow_batch(table: Any) -> Any:
-    return table.combine_chunks().to_batches()[0]

@@ -1,18 +1,17 @@
 """The mixture of a table's last columns, the targets, given each row's other cells."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from gmm_em._backends import compiled, passes
-from gmm_em._backends.records import COMPLETED, DEVIANCES, LOG_ROOT_2PI, PROBABILITIES
+from gmm_em._backends.records import PROBABILITIES
 from gmm_em._data.blocks import Block
 from gmm_em._distribution.geometry import EMPTY, FULL
 from gmm_em._distribution.imputing import drawn
 from gmm_em._distribution.loadings import FACTORS
-from gmm_em._distribution.parameters import Parameters
+from gmm_em._distribution.parameters import Parameters, standing_alone
 from gmm_em._runtime.arrays import Array
 
 _MOST_FITTED = 0.5  # Coefficients for each row. With more, the covariance is mostly borrowed.
@@ -24,6 +23,10 @@ class Conditionals(NamedTuple):
     weights: Array  # (n, K)
     means: Array  # (targets, n, K)
     variances: Array  # (targets, n or 1, K)
+
+    def shifted(self, shifts: Array) -> Conditionals:
+        """By so much for each row and target."""
+        return self._replace(means=self.means + shifts.T[:, :, None]) if shifts.any() else self
 
     def mean(self) -> Array:
         return np.einsum("nk,tnk->nt", self.weights, self.means)
@@ -54,13 +57,8 @@ class Regression:
             geometry=geometry if d else EMPTY,
         ).densities
         self.origin = self.inputs.origin
-        self.slopes = np.zeros((n_targets, d, n_components))
-        residuals = geometry.marginal(joint.covariances, np.arange(d, d + n_targets))
-        if geometry.is_dense and d:
-            factors = self.inputs.precision_factors
-            white = factors @ joint.covariances[:, :d, d:]
-            self.slopes[:] = (factors.mT @ white).T
-            residuals = residuals - white.mT @ white
+        slopes, residuals = regressed(joint, np.arange(d), np.arange(d, d + n_targets))
+        self.slopes = np.array(np.broadcast_to(slopes, (n_components, d, n_targets)).T, order="C")
         shifts = np.einsum("tjk,kj->tk", self.slopes, self.origin - self.inputs.means)
         self.intercepts = means[:, d:].T + shifts
 
@@ -99,18 +97,24 @@ class Regression:
         return block._replace(rows=np.hstack([block.rows, gaps]))
 
     def _given_some(self, rows: Array, k: int) -> tuple[Array, Array]:
-        """One component's means and variances for rows with gaps.
+        """One component's means and variances for rows with gaps."""
+        own, targets = self.joint.take([k]), slice(-self.n_targets, None)
+        means = passes.completed(own.densities, Block(rows))
+        variances = own.geometry.doubts(own.covariances[0], np.isnan(rows))
+        return means[:, targets].T, variances[:, targets].T
 
-        A variance shows in the density that a target adds to its row when it lies at its mean.
-        """
-        evaluate = partial(passes.evaluate, self.joint.take([k]).densities)
-        means = evaluate(COMPLETED, Block(rows))[:, -self.n_targets :].T
-        without, variances = evaluate(DEVIANCES, Block(rows))[:, 0], []
-        for column, mean in enumerate(means, -self.n_targets):
-            (with_target := rows.copy())[:, column] = mean
-            added = evaluate(DEVIANCES, Block(with_target))[:, 0] - without
-            variances.append(np.exp(added - 2 * LOG_ROOT_2PI))
-        return means, np.array(variances)
+
+def regressed(joint: Parameters, inputs: Array, targets: Array) -> tuple[Array, Array]:
+    """Within each component: the slopes, (K or 1, inputs, targets), and the residuals' stack."""
+    geometry, stack = joint.geometry, joint.covariances
+    residuals = geometry.marginal(stack, targets)
+    if not (geometry.is_dense and len(inputs)):  # The columns are independent.
+        return np.zeros((1, len(inputs), len(targets))), residuals
+    factors = standing_alone(
+        geometry.marginal(stack, inputs), geometry, len(inputs)
+    ).densities.precision_factors
+    white = factors @ stack[:, inputs][:, :, targets]
+    return factors.mT @ white, residuals - white.mT @ white
 
 
 def quantiles(weights: Array, means: Array, deviations: Array, q: Array) -> Array:

@@ -18,6 +18,7 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 
 _ASYMMETRY = 1e-5  # Of a correlation. It lets through matrices that were once float32.
+_MOST_CELLS = 2**20  # In a temporary.
 _FEW_ROWS = 32  # So few do not pay for copying the factors to read them in order.
 
 
@@ -93,6 +94,10 @@ class Geometry(ABC):
     @abstractmethod
     def times(self, stack: Array, vectors: Array) -> Array:
         """Each component's matrix times its vector."""
+
+    @abstractmethod
+    def doubts(self, covariance: Array, gaps: Array) -> Array:
+        """(n, d): each gap's variance given the rest of its row, for one line of a stack."""
 
     @abstractmethod
     def roots(self, covariances: Array) -> Array:
@@ -180,6 +185,20 @@ class Dense(Geometry):
         is_near = np.abs(stack - stack.mT) <= _ASYMMETRY * sizes[:, :, None] * sizes[:, None]
         return (stack + stack.mT) / 2 if is_near.all() else None
 
+    def doubts(self, covariance: Array, gaps: Array) -> Array:
+        found, counts = np.zeros(gaps.shape), gaps.sum(axis=1)
+        factor = np.linalg.inv(self.roots(covariance))
+        precision = factor.T @ factor
+        for count in np.unique(counts[counts > 0]):  # Rows with as many gaps make one stack.
+            rows = np.flatnonzero(counts == count)
+            for some in np.array_split(
+                rows, min(len(rows), 1 + len(rows) * count**2 // _MOST_CELLS)
+            ):
+                places = gaps[some].nonzero()[1].reshape(-1, count)
+                missing = np.linalg.inv(precision[places[:, :, None], places[:, None]])
+                found[some[:, None], places] = missing.diagonal(0, 1, 2)
+        return found
+
     def roots(self, covariances: Array) -> Array:
         try:
             return np.linalg.cholesky(covariances)
@@ -256,6 +275,9 @@ class Diagonal(Geometry):
 
     def symmetric(self, stack: Array) -> Array | None:
         return stack
+
+    def doubts(self, covariance: Array, gaps: Array) -> Array:
+        return covariance * gaps
 
     def roots(self, covariances: Array) -> Array:
         return np.sqrt(covariances)

@@ -46,6 +46,12 @@ class Factors(Geometry):
         lines = stack[:, :-1]
         return np.vecmat(np.matvec(lines, vectors), lines) + stack[:, -1] * vectors
 
+    def doubts(self, covariance: Array, gaps: Array) -> Array:
+        q, white = len(covariance) - 1, covariance[:-1] / np.sqrt(covariance[-1])
+        by_column = (white[:, None] * white).reshape(q * q, -1)
+        of_factors = np.linalg.inv((~gaps * 1.0 @ by_column.T).reshape(-1, q, q) + np.eye(q))
+        return (1 + of_factors.reshape(-1, q * q) @ by_column) * covariance[-1] * gaps
+
     def roots(self, covariances: Array) -> Array:
         """Lines T for which I + T' T is the root of I + V' V, and the residual deviations."""
         deviations = np.sqrt(covariances[0, -1])

@@ -13,7 +13,7 @@ from gmm_em._data.columns import Columns
 from gmm_em._data.opening import open_points
 from gmm_em._data.tables import as_floats, read_numbers
 from gmm_em._distribution import sampling, scoring
-from gmm_em._distribution.conditioning import quantiles
+from gmm_em._distribution.conditioning import quantiles, regressed
 from gmm_em._distribution.geometry import FULL, GEOMETRIES, TIED
 from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
@@ -165,17 +165,10 @@ class Mixture:
         known = self.marginal(given)
         point = known._read_point(values)
         weights = np.maximum(evaluate_points(known, point[None], PROBABILITIES)[0], LEAST_WEIGHT)
-        means, stack, geometry = self.marginal(others)._parameters[1:4]
-        if geometry.is_dense:  # Else the columns are independent within a component.
-            precision_factors = known._parameters.densities.precision_factors
-            slopes = precision_factors @ self._parameters.covariances[:, given][:, :, others]
-            means = (
-                means + (slopes.mT @ precision_factors @ (point - known.means)[:, :, None])[:, :, 0]
-            )
-            stack = stack - slopes.mT @ slopes
-        return mixture_of(
-            Parameters.of(weights, means, stack, geometry), self._columns.take(others)
-        )
+        slopes, stack = regressed(self._parameters, given, others)
+        means = self.means.take(others, axis=1) + np.vecmat(point - known.means, slopes)
+        parameters = Parameters.of(weights, means, stack, self._parameters.geometry)
+        return mixture_of(parameters, self._columns.take(others))
 
     @default_errstate
     def cdf(self, x: ArrayLike) -> Array:

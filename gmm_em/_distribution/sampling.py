@@ -87,7 +87,7 @@ def deviations(
 ) -> Array:
     """For each row, a draw about zero with its own component's covariance."""
     points = rng.standard_normal((len(owners), d))
-    for k, own in _members(owners):
+    for k, own in members(owners):
         points[own] = geometry.colour(points[own], roots[k % len(roots)])
     return points
 
@@ -99,13 +99,13 @@ def draw_levels(
     assert levels is not None
     codes = np.empty((len(owners), len(n_levels)), np.int32)
     columns = by_column(np.vstack([levels, even_probabilities(n_levels)]), n_levels)
-    for k, own in _members(owners):
+    for k, own in members(owners):
         for j, chances in enumerate(columns):
             codes[own, j] = rng.choice(n_levels[j], len(own), p=chances[k] / chances[k].sum())
     return codes
 
 
-def _members(owners: Array) -> Iterator[tuple[int, Array]]:
+def members(owners: Array) -> Iterator[tuple[int, Array]]:
     order = owners.argsort(kind="stable")
     components, firsts = np.unique(owners[order], return_index=True)
     return zip(components.tolist(), np.split(order, firsts[1:]), strict=False)

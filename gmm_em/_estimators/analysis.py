@@ -1,5 +1,6 @@
 """The public ways to question a fit's classes: are they stable, and what goes with them?"""
 
+import math
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,9 +16,11 @@ from gmm_em._distribution import scoring
 from gmm_em._estimators.base import BaseMixture
 from gmm_em._estimators.uncertainty import fitted_mixture, read_resampling
 from gmm_em._inference.covariates import MembershipRegression, regress_classes
+from gmm_em._inference.first_step import FirstStep
 from gmm_em._inference.outcomes import DistalOutcome, compare_classes
 from gmm_em._inference.stability import Stability, run_stability
 from gmm_em._inference.three_step import Classes
+from gmm_em._models.covariance_models import covariance_model
 from gmm_em._runtime.arrays import Array, default_errstate
 from gmm_em._runtime.threads import serial_blas
 from gmm_em._starts.search.budget import USUAL_EFFORT
@@ -104,5 +107,9 @@ def _fresh_labels(template: BaseMixture, source: DerivedSource, seed: int) -> Ar
 
 def _classes(model: Any, X: Any, sample_weight: Any) -> Classes:
     model, source = _with_rows(model, X, sample_weight)
-    chances = scoring.evaluate(source, model._densities(), PROBABILITIES)
-    return Classes.of(chances, source.weights, len(model.weights_))
+    densities, first_step = model._densities(), None
+    if math.isclose(getattr(model, "_stream", {}).get("weight", 0), source.totals.weight):
+        letters = covariance_model(model._fitted_type()).letters
+        first_step = FirstStep(source.block, densities, letters, model._n_parameters())
+    chances = scoring.evaluate(source, densities, PROBABILITIES)
+    return Classes.of(chances, source.weights, len(model.weights_), first_step)

@@ -5,6 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
@@ -29,10 +30,12 @@ from gmm_em._engine.result import Result, Stop
 from gmm_em._engine.start import Beginning, Start
 from gmm_em._estimators import conversion, storage
 from gmm_em._estimators.callbacks import Follower
+from gmm_em._estimators.filling import remember_cells
 from gmm_em._estimators.fitted import FittedMixture
 from gmm_em._estimators.plan import Plan
 from gmm_em._estimators.streaming import IMPORTED, state_after_fit, step_online, without_statistics
 from gmm_em._models.covariance_models import covariance_model
+from gmm_em._models.gaussian import GaussianModel
 from gmm_em._runtime.arrays import Array, default_errstate, in_library_of
 from gmm_em._runtime.threads import shared_helpers
 from gmm_em._runtime.warning import warn
@@ -241,6 +244,19 @@ class BaseMixture(FittedMixture):
         parameters = self._carried_on(plan, request.data.totals.weight)
         return request.beginning(parameters, True, [] if plan.stopping.tol is None else [last])
 
+    def _as_fitted(self, plan: Plan, data: TrainingData) -> Beginning:
+        """For refits to the same rows: the fitted parameters, under the blur that the fit had."""
+        start = self._carried_on(plan, data.totals.weight)
+        beginning = plan.request(data, plan.model(data)).beginning(start, is_near=True)
+        blur, model = getattr(self, "_stream", {}).get("blur"), beginning.model
+        if (
+            isinstance(model, GaussianModel)
+            and blur is not None
+            and blur.shape == start.means.shape
+        ):
+            model = replace(model, blur=blur) if model.row_weight else model
+        return beginning._replace(model=model)
+
     def _carried_on(self, plan: Plan, weight: float) -> Parameters:
         """The fitted parameters for rows of this weight, less any noise that the plan lacks."""
         parameters = self._parameters()
@@ -264,9 +280,11 @@ class BaseMixture(FittedMixture):
         self._stream = state_after_fit(plan, data, result, order)
         if self._stream.keys() != without_statistics(self._stream).keys():
             self._stream["checksum"] = self._checksum()
-        self.__dict__.pop("labels_", None)
+        for name in "labels_", "_cells":
+            self.__dict__.pop(name, None)
 
     def _finish(self, result: Result, data: TrainingData) -> None:
+        remember_cells(self, data)
         if data.source.host_block:
             data.forget_subsamples()  # To make room for the labels.
             self.labels_ = self._assign(data.source)

@@ -19,13 +19,14 @@ from gmm_em._data.table_kinds import make_table
 from gmm_em._data.tables import as_floats, float_type
 from gmm_em._distribution import sampling, scoring
 from gmm_em._distribution.geometry import EMPTY, FULL, Geometry
-from gmm_em._distribution.imputing import impute, impute_at_random
 from gmm_em._distribution.loadings import FACTORS, from_public, to_public
 from gmm_em._distribution.mixture import Mixture, mixture_of
 from gmm_em._distribution.noise import Noise
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters, densities_from_cholesky
 from gmm_em._distribution.sampling import seed_from
+from gmm_em._distribution.synthesis import rows_like
 from gmm_em._estimators.callbacks import FollowedMixin
+from gmm_em._estimators.filling import filled_with_means, imputations
 from gmm_em._estimators.transformer import ResponsibilitiesMixin
 from gmm_em._inference.summary import Summary, summarise
 from gmm_em._models.covariance_models import LowRank, covariance_model
@@ -51,6 +52,8 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
     covariance_type: str
     random_state: Any
     n_parameters_: int
+    noise_weight_: float
+    _noise: tuple[Array, ...]
     categories_: list[Array]
     _categories: dict[str, Any] | None
 
@@ -125,19 +128,21 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         n_draws : int, optional
             By default a gap gets its conditional mean, or its likeliest level. With a number, the
             result is a list of so many tables, each filled with draws, for multiple imputation.
+            If X is the table that was fitted, each comes from a bootstrap refit.
         random_state : int, RandomState or Generator, optional
             Overrides the estimator's.
         """
-        source, densities = self._open(X)
+        source = self._open(X)[0]
         if n_draws is None:
-            return impute(source, densities)
+            return filled_with_means(self, source)
         if not isinstance(n_draws, Integral) or n_draws < 1:
             raise ValueError(f"n_draws must be None or a positive int, got {n_draws!r}.")
-        parameters, seed = self._parameters(), self._seed(random_state)
-        return [impute_at_random(source, parameters, [seed, draw]) for draw in range(n_draws)]
+        return imputations(self, source, int(n_draws), self._seed(random_state))
 
     @default_errstate
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, like: Any = None
+    ) -> tuple[Array, Array]:
         """Draw rows in random order.
 
         Parameters
@@ -145,6 +150,9 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         n_samples : int, default=1
         random_state : int, RandomState or Generator, optional
             Overrides the estimator's.
+        like : table, optional
+            Real rows, such as those that were fitted. The draws then come as such a table, and
+            each numeric column is carried onto that one's own values by its quantiles.
 
         Returns
         -------
@@ -153,14 +161,19 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         labels : array of shape (n_samples,)
         """
         seed, columns = self._seed(random_state), self._columns()
-        rows, labels = sampling.draw(*self._read("covariances_"), n_samples, seed, self._dtype())
-        if hasattr(self, "noise_weight_"):
-            sampling.add_noise(rows, labels, Noise(*self._noise), self.noise_weight_, seed)
+        dtype = self._dtype() if like is None else np.float64
+        rows, labels = sampling.draw(*self._read("covariances_"), n_samples, seed, dtype)
+        noise = Noise(*self._noise) if hasattr(self, "noise_weight_") else None
+        if noise:
+            sampling.add_noise(rows, labels, noise, self.noise_weight_, seed)
+        rng, codes = np.random.default_rng([seed, len(labels)]), np.empty((len(rows), 0), np.int32)
         if columns.categories:
-            rng = np.random.default_rng([seed, len(labels)])
             codes = sampling.draw_levels(self._levels(), columns.n_levels, labels, rng)
-            return make_table(rows, codes, columns), labels
-        return rows, labels
+        if like is not None:
+            return rows_like(
+                self._open(like)[0], rows, codes, self._parameters(), noise, rng
+            ), labels
+        return make_table(rows, codes, columns) if columns.categories else rows, labels
 
     @property
     def mixture_(self) -> Mixture:

@@ -27,7 +27,7 @@ _OURS = {
     "GaussianMixture": "EMGaussianMixture",
     "BayesianGaussianMixture": "VariationalGaussianMixture",
 }
-_PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise", "_categories")
+_PRIVATE_STATE = ("_fitted_as", "_stream", "_units", "_noise", "_categories", "_cells")
 _NEW_IN_FORMAT_2 = frozendict(prior=None, noise=False, categorical_features="from_dtype")
 
 

@@ -1,12 +1,17 @@
 """What an estimator keeps for `partial_fit`, as plain values and arrays, and one step from it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gmm_em._backends.statistics import Statistics
+from gmm_em._data.blocks import Block
+from gmm_em._data.columns import Columns
+from gmm_em._data.in_memory import DerivedSource
 from gmm_em._data.sources import Source
+from gmm_em._data.subsample import fill_gaps
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.geometry import DIAG, FULL
 from gmm_em._distribution.loadings import FACTORS
@@ -14,11 +19,20 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.online import Stream, online_step
 from gmm_em._engine.result import Result
 from gmm_em._estimators.plan import Plan
-from gmm_em._models.floor import constant_columns, floor_after_batch, floor_without_rows
+from gmm_em._models.covariance_models import MODELS
+from gmm_em._models.floor import (
+    constant_columns,
+    floor_after_batch,
+    floor_without_rows,
+    measure_floor,
+)
 from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor, StackedFloor
 from gmm_em._runtime.arrays import Array
+from gmm_em._starts.partitions import partition_statistics
+from gmm_em._starts.search.budget import Effort
+from gmm_em._starts.search.search import Search
 
 type State = dict[str, Any]
 # What a model that was not fitted here is taken to have seen.
@@ -29,6 +43,7 @@ _STATISTICS = "centres", "sums", "squares", "noise_count", "level_counts"
 def state_after_fit(plan: Plan, data: TrainingData, result: Result, order: Array) -> State:
     weight, regulariser = data.totals.weight, result.model.regulariser
     state = {"weight": weight, "first_weight": weight, **plan.measure(data)}
+    state["has_labels"] = bool(data.totals.n_labelled)
     state["floor"] = regulariser.variances if "floor" in state else None
     if isinstance(model := result.model, GaussianModel) and model.blur is not None:
         state |= {"blur": model.blur[order], "row_weight": model.row_weight}
@@ -77,11 +92,34 @@ def step_online(
         running = model.statistics_of(parameters)
         geometry = FULL if model.geometry.is_dense else DIAG
         geometry.diagonals(running.squares)[:, was_constant] = 0  # That was only the floor.
+    fit = partial(_fitted_alone, model, batch.columns)
+    has_places = (
+        plan.given.n_given or state.get("has_labels") or (plan.prior and plan.prior.mixture)
+    )
+    may_regroup = (
+        d
+        and len(parameters.weights) > 1
+        and not (has_places or model.noise or model.geometry is FACTORS)
+    )
     stream = Stream(running, state["weight"], state["first_weight"])
-    stream, step = online_step(stream, batch, model, parameters)
+    stream, step = online_step(stream, batch, model, parameters, fit if may_regroup else None)
     state |= {"weight": stream.weight}
     # Products with the last factors would be of no use to the next.
     return state if model.geometry is FACTORS else state | _as_state(stream.running), step, model
+
+
+def _fitted_alone(model: Model, columns: Columns, rows: Block, most: int) -> Statistics:
+    """The statistics of the components that a search finds in these rows."""
+    rows = rows._replace(rows=np.nan_to_num(fill_gaps(rows.rows)))
+    data = TrainingData(DerivedSource(rows, columns, None))
+    count = max(min(most, data.totals.n_rows // (rows.width + 2)), 1)
+    kind = MODELS["full" if model.geometry.is_dense else "diag"]
+    plain = GaussianModel(kind, Floor(data.remembered(measure_floor)), levels=model.levels)
+    search = Search(data, plain, count, Effort(is_rough=True))
+    owners = search.division(np.random.default_rng(0))
+    return partition_statistics(
+        search.subsample.block._replace(labels=owners), count, kind.geometry
+    )
 
 
 def _as_state(statistics: Statistics) -> State:

@@ -72,8 +72,7 @@ def bootstrap(
             "X is mostly yes/no answers, and refitted Gaussians drift away from their classes. "
             "Name those columns in categorical_features to get intervals that can be trusted."
         )
-    fitted = model._carried_on(plan, data.totals.weight)
-    beginning = plan.request(data, plan.model(data)).beginning(fitted, is_near=True)
+    beginning = model._as_fitted(plan, data)
     max_iter = max(plan.stopping.max_iter, EMGaussianMixture().max_iter)
     result = run_bootstrap(data, beginning.model, beginning.parameters, max_iter, resampling)
     _warn_of_failures(result.n_failed, n_resamples)

@@ -13,6 +13,7 @@ from gmm_em._backends.records import FitError
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Reweighted, Source
 from gmm_em._data.training import TrainingData
+from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.loop import estimates
 from gmm_em._engine.run import Run
@@ -75,9 +76,7 @@ def run_bootstrap(
     size = 8 * resampling.n_resamples * (fitted.means.size + fitted.covariances.size)
     require_memory(2 * size, "Keeping every refit", "Lower n_resamples.")
     weights = np.concatenate(data.source.reduce(_weights_of, cost=0))
-    refit = partial(
-        _refit, data.source, data.shows_gaps, weights, model, model.blurred(fitted), max_iter
-    )
+    refit = partial(_refit, data.source, data.shows_gaps, weights, model, fitted, max_iter)
     refits = [found for found in resampling.run(refit) if found]
     n_failed = resampling.n_resamples - len(refits)
     if len(refits) < 2:
@@ -99,17 +98,24 @@ def _refit(
     """It starts from the fit, so that components do not swap."""
     totals = source.totals
     resample = Reweighted(source, resampled(weights, totals, rng))
-    run = Run(resample, model, fitted, accelerate=True)
     try:
-        step = run.finish(
-            NearOptimum(_NEAR * totals.row_weight / totals.weight, is_near=True), max_iter
-        )
-        found = estimates(resample, model, step, has_gaps)
+        found, counts, has_converged = refitted(resample, model, fitted, has_gaps, max_iter)
     except FitError:
         return None
     was_used = fitted.weights * totals.weight > totals.row_weight
-    is_lost = was_used & (step.statistics.counts < totals.row_weight / 2)
-    return _estimates(model, found) if run.has_converged and not is_lost.any() else None
+    is_lost = was_used & (counts < totals.row_weight / 2)
+    return _estimates(model, found) if has_converged and not is_lost.any() else None
+
+
+def refitted(
+    resample: Source, model: Model, fitted: Parameters, has_gaps: bool, max_iter: int
+) -> tuple[Parameters, Array, bool]:
+    """From a fit to the same rows: the estimates, their counts, and whether they converged."""
+    is_classic = model.geometry is not FACTORS
+    run = Run(resample, model, model.blurred(fitted), accelerate=is_classic)
+    margin = _NEAR / resample.totals.n_counted * (1 if is_classic else fitted.covariances.size)
+    step = run.finish(NearOptimum(margin, is_near=is_classic), max_iter)
+    return estimates(resample, model, step, has_gaps), step.statistics.counts, run.has_converged
 
 
 def _estimates(model: Model, parameters: Parameters) -> Estimates:

@@ -123,8 +123,10 @@ class _Logit(NamedTuple):
         values = np.zeros((self.is_free.sum(), len(self.design)))
         log_likelihood, before, after = self._chances(values)
         for _ in range(_MOST_STEPS):
-            slope = ((after - before) * self.classes.weights @ self.design.T).ravel()
-            curvatures, axes = np.linalg.eigh(self._information(before, after))
+            slope = ((after - before)[self.is_free] * self.classes.weights @ self.design.T).ravel()
+            curvatures, axes = np.linalg.eigh(
+                self._information(before[self.is_free], after[self.is_free])
+            )
             # The likelihood need not be concave, so each curvature counts by its size.
             covariance = axes / np.maximum(np.abs(curvatures), _FLAT * curvatures[-1]) @ axes.T
             step = (covariance @ slope).reshape(values.shape)
@@ -135,14 +137,32 @@ class _Logit(NamedTuple):
             else:
                 break
             values, (log_likelihood, before, after) = values + step, found
-        if not self.classes.are_counts:
-            scores = ((after - before)[:, None] * self.design).reshape(values.size, -1)
-            robust = covariance @ self.classes.variance_of_sum(scores.T) @ covariance
-            covariance = np.where(covariance > _UNBOUNDED**2, covariance, robust)
-        return values, np.sqrt(covariance.diagonal()).reshape(values.shape)
+        errors = np.sqrt(self._variances(covariance, before, after))
+        return values, errors.reshape(values.shape)
+
+    def _variances(self, covariance: Array, before: Array, after: Array) -> Array:
+        """From the inverse information, with the first step's error and any survey's weights."""
+        classes, is_free = self.classes, self.is_free
+        scores = ((after - before)[is_free, None] * self.design).reshape(len(covariance), -1).T
+        slopes = np.empty((*classes.errors.shape, len(covariance)))
+        for s, errors in enumerate(classes.errors.T):
+            own = np.flatnonzero(classes.assigned == s)
+            ratios = before[:, own] / (errors @ before[:, own] + 1e-300) * classes.weights[own]
+            for a, ratio in enumerate(ratios):
+                moves = ((np.arange(len(errors)) == a)[:, None] - after[:, own])[is_free]
+                slopes[a, s] = (moves * ratio @ self.design[:, own].T).ravel()
+        added = classes.added_variance(scores, slopes)
+        plain = covariance.diagonal()
+        own = (
+            plain
+            if classes.are_counts
+            else (covariance @ classes.variance_of_sum(scores) @ covariance).diagonal()
+        )
+        whole = own + np.maximum(np.diagonal(np.dot(covariance, added) @ covariance), 0)
+        return np.where(plain > _UNBOUNDED**2, plain, whole)
 
     def _chances(self, values: Array) -> tuple[float, Array, Array]:
-        """The log-likelihood, and the free classes' chances before and after the assignment."""
+        """The log-likelihood, and the classes' chances before and after the assignment."""
         (logits := np.zeros((len(self.is_free), self.design.shape[1])))[self.is_free] = (
             values @ self.design
         )
@@ -152,8 +172,8 @@ class _Logit(NamedTuple):
         totals = after.sum(axis=0) + 1e-300
         return (
             float(self.classes.weights @ np.log(totals)),
-            before[self.is_free],
-            after[self.is_free] / totals,
+            before,
+            after / totals,
         )
 
     def _information(self, before: Array, after: Array) -> Array:

@@ -65,14 +65,18 @@ def compare_classes(classes: Classes, y: Any) -> DistalOutcome:
         levels = list(map(as_written, columns.categories.levels[0]))
         values = (block.codes == np.arange(len(levels))) * 1.0
 
-    memberships = np.linalg.inv(classes.errors)[classes.assigned]
+    inverse = np.linalg.inv(classes.errors)
+    memberships = inverse[classes.assigned]
     if (sizes := classes.weights @ memberships).min() <= 0:
         raise ValueError("The classes are too blurred to correct for, in the rows that have y.")
     memberships /= sizes
     means = values[0] + (memberships.T * classes.weights) @ (values - values[0])
     influences = memberships[:, :, None] * (values[:, None] - means)
-    covariance = classes.variance_of_sum(influences.reshape(len(values), -1))
-    errors = np.sqrt(covariance.diagonal()).reshape(means.shape)
+    influences = influences.reshape(len(values), -1)
+    slopes = np.einsum("a,st,atv->astv", sizes, inverse / sizes, means - means[:, None])
+    covariance = classes.variance_of_sum(influences)
+    covariance += classes.added_variance(influences, slopes.reshape(*inverse.shape, -1))
+    errors = np.sqrt(covariance.diagonal().clip(0)).reshape(means.shape)
     statistic, freedom = _wald(means, covariance)
     if levels:  # The correction can carry a rare level's share below zero.
         means = means.clip(0) / means.clip(0).sum(axis=1, keepdims=True)

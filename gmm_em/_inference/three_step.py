@@ -13,6 +13,7 @@ from gmm_em._data.blocks import Block
 from gmm_em._data.categories import FROM_DTYPE
 from gmm_em._data.columns import Columns
 from gmm_em._data.tables import as_array, as_column, as_frame, is_dask, read_table
+from gmm_em._inference.first_step import FirstStep
 from gmm_em._inference.report import outcome_names
 from gmm_em._inference.summary import classification_counts
 from gmm_em._runtime.arrays import Array, to_host
@@ -29,10 +30,16 @@ class Classes(NamedTuple):
     errors: Array  # [t, s]: the chance that a row of class t is assigned to s.
     weights: Array  # (n,)
     are_counts: bool  # Or else the weights are those of a survey.
-    n_left_out: int = 0
+    first_step: FirstStep | None  # None if the mixture was fitted to other rows.
+    # These also cover any rows that have been left out.
+    chances: Array
+    all_weights: Array
+    is_kept: Array
 
     @classmethod
-    def of(cls, chances: Array, weights: Array, n_components: int) -> Self:
+    def of(
+        cls, chances: Array, weights: Array, n_components: int, first_step: FirstStep | None
+    ) -> Self:
         if not weights.any():
             raise ValueError("sample_weight must contain at least one non-zero weight.")
         are_counts = bool((weights % 1 == 0).all())
@@ -50,7 +57,23 @@ class Classes(NamedTuple):
                 "Fit fewer components, or columns that separate them better."
             )
         names = outcome_names(n_components, len(is_used))
-        return cls(names, is_used, chances.argmax(axis=1), errors, weights, are_counts)
+        assigned, is_kept = chances.argmax(axis=1), np.ones(len(weights), bool)
+        return cls(
+            names,
+            is_used,
+            assigned,
+            errors,
+            weights,
+            are_counts,
+            first_step,
+            chances,
+            weights,
+            is_kept,
+        )
+
+    @property
+    def n_left_out(self) -> int:
+        return int(np.count_nonzero(self.all_weights[~self.is_kept]))
 
     def with_variables(self, values: Any, name: str) -> tuple[Self, Block, Columns]:
         """The classes and the variables, for the rows that have them all."""
@@ -60,10 +83,7 @@ class Classes(NamedTuple):
         is_missing = np.isnan(block.rows).any(axis=1)
         if block.codes is not None:
             is_missing |= (block.codes < 0).any(axis=1)
-        is_kept, n_left_out = (
-            ~is_missing & (self.weights > 0),
-            np.sum(is_missing & (self.weights > 0)),
-        )
+        is_kept = ~is_missing & (self.weights > 0)
         sizes = np.bincount(self.assigned[is_kept], minlength=len(self.errors))
         if not sizes.all():
             empty = np.flatnonzero(self.is_used)[sizes.argmin()]
@@ -71,13 +91,27 @@ class Classes(NamedTuple):
         kept = self._replace(
             assigned=self.assigned[is_kept],
             weights=self.weights[is_kept],
-            n_left_out=int(n_left_out),
+            is_kept=is_kept,
         )
         return kept, block.take(is_kept), columns
 
     def variance_of_sum(self, terms: Array) -> Array:
         """The covariance of the weighted sum of these lines, one for each row."""
         return (terms.T * (self.weights if self.are_counts else self.weights**2)) @ terms
+
+    def added_variance(self, terms: Array, slopes: Array) -> Array | float:
+        """What the first step adds to that, if the sum has these slopes in the chances of error."""
+        if not (self.first_step and len(rows := self.first_step.sample())):
+            return 0.0
+        scale, weights = len(self.is_kept) / len(rows), self.all_weights[rows]
+        chances, components = self.chances[rows], np.flatnonzero(self.is_used)
+        sizes = self.all_weights @ self.chances
+        moves = (slopes - np.vecmat(self.errors, slopes)[:, None]) / sizes[:, None, None]
+        moves = moves[:, chances.argmax(axis=1)]
+        added = self.first_step.influences(rows, components, chances, scale * weights, moves)
+        own = terms[self.is_kept.cumsum()[rows] - 1] * self.is_kept[rows, None]
+        cross = (added.T * scale * weights ** (1 if self.are_counts else 2)) @ (own + added / 2)
+        return cross + cross.T
 
     def for_all(self, values: Array) -> Array:
         """With lines of NaN for the components that have no rows."""

@@ -24,6 +24,7 @@ from gmm_em._models.prior import PseudoRows
 from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor, Regulariser
 from gmm_em._models.safeguards import find_blur, subsample_for
+from gmm_em._models.ties import blurred
 from gmm_em._runtime.arrays import Array
 
 _FIRST_NOISE = 0.1  # The noise's weight in a start that gives it none.
@@ -44,6 +45,10 @@ class GaussianModel(Model):
     #: If given, only rows of this weight are blurred: one, to keep a variance positive.
     blurred_weight: float | None = None
     row_weight: float = 0.0  # That of one row, once there are safeguards.
+
+    @property
+    def least_blur(self) -> Array:
+        return self.regulariser.variances + (0 if self.blur is None else self.blur.min(axis=0))
 
     def admit(self, start: Parameters) -> Parameters:
         if self.noise and start.noise_weight < WEIGHT_ROUNDING:
@@ -172,10 +177,7 @@ class GaussianModel(Model):
         return isinstance(self.regulariser, Floor) and not (self.prior or are_given)
 
     def blurred(self, estimates: Parameters) -> Parameters:
-        if self.blur is None:
-            return estimates
-        blur = self.blur * (estimates.weights[:, None] if self.geometry.is_shared else 1)
-        return estimates.changed(covariances=self.geometry.widened(estimates.covariances, blur))
+        return estimates if self.blur is None else blurred(estimates, self.blur)
 
     def sharp(self) -> Self:
         return self if self.blur is None else replace(self, blurred_weight=self.row_weight)

@@ -41,6 +41,11 @@ class Model(ABC):
     def geometry(self) -> Geometry:
         return self.covariance_model.geometry
 
+    @property
+    def least_blur(self) -> Array:
+        """(d,) or (1,): the variances that a run adds to every component's, or keeps them above."""
+        return self.regulariser.variances
+
     def admit(self, start: Parameters) -> Parameters:
         """A start, with whatever this model insists on."""
         return start

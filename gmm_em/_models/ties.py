@@ -12,6 +12,7 @@ import numpy as np
 from gmm_em._backends import compiled
 from gmm_em._data.blocks import Block
 from gmm_em._data.subsample import Subsample
+from gmm_em._distribution.parameters import Parameters
 from gmm_em._runtime.arrays import Array
 
 # Of the squared step to the next value. Below a ninth, EM can settle on the two sides of a coin
@@ -102,3 +103,10 @@ def blur_by_component(subsample: Subsample, owners: Array, n_components: int) ->
     blur = np.tile(ties.even, (n_components, 1))
     blur[:, ties.uneven] += np.where(is_own, steps, whole)
     return blur
+
+
+def blurred(estimates: Parameters, blur: Array) -> Parameters:
+    """With the blur, (K, d), added to the variances."""
+    geometry = estimates.geometry
+    blur = blur * (estimates.weights[:, None] if geometry.is_shared else 1)
+    return estimates.changed(covariances=geometry.widened(estimates.covariances, blur))

@@ -10,9 +10,10 @@ from sklearn.callback import with_callbacks
 
 from gmm_em._data.columns import Columns
 from gmm_em._data.tables import as_frame
-from gmm_em._distribution.imputing import impute
+from gmm_em._data.training import TrainingData
 from gmm_em._distribution.sampling import seed_from
 from gmm_em._estimators.arguments import Arguments
+from gmm_em._estimators.filling import filled_as_fitted, filled_with_means, remember_cells
 from gmm_em._runtime.arrays import default_errstate
 from gmm_em._tasks.base import AnyMixture, MixtureTask, fitted_quickly, mixture_in, most_components
 
@@ -67,6 +68,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureTask):
                 self.estimator_ = fitted_quickly(
                     source, n_components, "full", seed_from(self.random_state)
                 )
+                remember_cells(self.estimator_, TrainingData(source))
         return self
 
     @default_errstate
@@ -75,13 +77,13 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureTask):
 
         The result is an array if all columns are numbers, and else a table of X's own kind.
         """
-        source = self._open(X)
+        source, mixture = self._open(X), mixture_in(self.estimator_)
         if not (source.columns.categories or any(source.columns.units or ())):
             source.original = source.block.rows.astype(source.dtype, copy=False)
         if self.sample_posterior:
-            filled = self.estimator_.impute(source, 1, self.random_state)[0]
+            filled = filled_as_fitted(mixture, source, mixture._seed(self.random_state))
         else:
-            filled = impute(source, mixture_in(self.estimator_)._densities(), self._limits)
+            filled = filled_with_means(mixture, source, self._limits)
         # set_output would make objects of another library's columns.
         wanted = getattr(self, "_sklearn_output_config", {}).get(
             "transform", get_config()["transform_output"]

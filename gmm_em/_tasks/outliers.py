@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -38,6 +39,7 @@ _COUNTS, _COVARIANCE_TYPES = (1, 2, 4), ("full", "diag")
 _ROWS_PER_COLUMN = 2  # That each of several components needs.
 # Components and factors, in place of those, for a table that is too wide for them.
 _WITH_FACTORS, _ROWS_PER_FACTOR = ((1, 16), (4, 16), (12, 8)), 2
+_CLUMP = 0.2  # Of an even share of the rows.
 _N_FOLDS = 10
 _BEYOND_CHANCE = 1.5  # Standard errors.
 
@@ -82,10 +84,11 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
         Arguments(self).require("contamination", is_valid, "a float in the range (0.0, 0.5]")
         with self._fitting(X, y, sample_weight) as source:
             source = source.with_block(source.block.counted())
-            self.estimators_ = (
+            fits = (
                 [self._template().fit(source)] if self.estimator else self._small_mixtures(source)
             )
-            self.offset_ = self._offset(source)
+            self.estimators_ = self._trimmed(fits)
+            self.offset_ = self._offset(source, list(map(mixture_in, fits)))
         return self
 
     @default_errstate
@@ -105,6 +108,23 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
         """-1 for each outlier among rows (n, d), and 1 for the others."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
+    @default_errstate
+    def explain(self, X: ArrayLike) -> Array:
+        """How odd each cell of rows (n, d) is, given the rest of its row; NaN if it is missing.
+
+        It is what the row's score would gain if the cell had its expected value, or its likeliest
+        level. A number that is z deviations off gets about z^2 / 2, in any units.
+        """
+        source, categories = self._open(X), self._columns().categories
+        densities = [mixture_in(estimator)._densities() for estimator in self.estimators_]
+        width = source.block.width
+        with serial_blas():
+            cost = width * sum(own.cost for own in densities)
+            found = source.map(partial(_block_oddness, densities), cost, (width,), np.float64)
+        if categories:
+            return found[:, np.argsort([*categories.numeric_positions, *categories.positions])]
+        return found
+
     def _small_mixtures(self, source: DerivedSource) -> list[EMGaussianMixture]:
         seed = seed_from(self.random_state)
         most = most_components(source, _ROWS_PER_COLUMN)
@@ -119,13 +139,18 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
             chosen = [(count, q) for count, q in _WITH_FACTORS if count * q <= most] or [(1, 1)]
         return [fitted_quickly(source, count, kind, seed) for count, kind in chosen]
 
-    def _offset(self, source: DerivedSource) -> float:
-        wanted, models = self.contamination, list(map(mixture_in, self.estimators_))
-        offset = _quantile(_scores(models, source), source.weights, wanted)
+    def _trimmed(self, models: list[Any]) -> list[Any]:
+        return models if self.estimator else list(map(_without_clumps, models))
+
+    def _offset(self, source: DerivedSource, models: list[Any]) -> float:
+        wanted = self.contamination
+        offset = _quantile(_scores(self.estimators_, source), source.weights, wanted)
         scores, weights = [], []
         for train, test in folds(source, _N_FOLDS):
             with suppress(ValueError):  # These rows lack a column, or are too few.
-                scores.append(_scores([refitted(model, train) for model in models], test))
+                scores.append(
+                    _scores(self._trimmed([refitted(model, train) for model in models]), test)
+                )
                 weights.append(test.weights)
         if not scores:
             return offset
@@ -141,6 +166,14 @@ class MixtureOutlierDetector(OutlierMixin, MixtureTask):
 
     def _columns(self) -> Columns:
         return mixture_in(self.estimators_[0])._columns()
+
+
+def _without_clumps(model: Any) -> Any:
+    """Repeated faulty readings get a small component, which must not vouch for them."""
+    model, weights = copy(model), model.weights_
+    weights = weights * (weights >= _CLUMP / len(weights))
+    model.weights_ = weights / weights.sum()
+    return model
 
 
 def _scores(estimators: list[Any], source: Source) -> Array:
@@ -161,6 +194,22 @@ def _block_scores(all_densities: list[Densities], block: Block) -> Array:
             rows = passes.completed(gaussians, block._replace(labels=owners))
         total += passes.evaluate(densities, SCORES, block._replace(rows=rows))
     return total / len(all_densities) - n_gaps / 2
+
+
+def _block_oddness(all_densities: list[Densities], block: Block) -> Array:
+    """The numeric columns come first. Each is hidden in turn, and filled as a gap would be."""
+    scores, gains = _block_scores(all_densities, block), []
+    for j, cells in enumerate(block.rows.T):
+        (rows := block.rows.astype(np.float64))[:, j] = np.nan
+        filled = _block_scores(all_densities, block._replace(rows=rows)) + 0.5
+        gains.append(np.where(np.isnan(cells), np.nan, filled - scores))
+    for j, count in enumerate(block.n_levels):
+        assert block.codes is not None
+        codes, best = block.codes.copy(), scores
+        for codes[:, j] in range(count):
+            best = np.maximum(best, _block_scores(all_densities, block._replace(codes=codes)))
+        gains.append(np.where(block.codes[:, j] == -1, np.nan, best - scores))
+    return np.maximum(np.transpose(gains), 0)
 
 
 def _quantile(scores: Array, weights: Array, fraction: float) -> float:

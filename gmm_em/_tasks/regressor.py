@@ -1,7 +1,7 @@
 """MixtureRegressor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -13,6 +13,7 @@ from sklearn.callback import with_callbacks
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from gmm_em._data.blocks import Block
 from gmm_em._data.columns import NUMBER, Columns
 from gmm_em._data.in_memory import DerivedSource
 from gmm_em._data.table_kinds import describe_table
@@ -33,6 +34,7 @@ from gmm_em._tasks.base import (
     require_targets,
 )
 from gmm_em._tasks.folds import folds
+from gmm_em._tasks.level_effects import level_effects, shifts
 
 # The default tries these in turn, until held-out targets have thrice been no likelier.
 _COUNTS, _PATIENCE = (2, 3, 4, 6, 8, 12, 16, 24), 3
@@ -56,12 +58,14 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
     Attributes
     ----------
     estimator_ : mixture estimator
-        The joint mixture.
+        The joint mixture. Its targets are less what the levels of any text columns add to them.
     target_shape_ : tuple
         That of one row's targets.
     n_features_in_ : int
     feature_names_in_ : array of shape (d,)
     """
+
+    _effects: Sequence[Array] = ()  # Models of format 2 have none.
 
     def __init__(self, estimator: AnyMixture | None = None, *, random_state: Any = None) -> None:
         self.estimator = estimator
@@ -76,7 +80,11 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
             check_consistent_length(inputs.block.rows, targets)
             self.target_shape_ = targets.shape[1:]
             self._n_rows = math.inf if self.estimator else inputs.totals.n_counted
-            joint = _joined(inputs, targets.reshape(len(targets), -1))
+            targets, is_counted = targets.reshape(len(targets), -1), inputs.weights > 0
+            self._effects = level_effects(
+                inputs.block.take(is_counted), targets[is_counted], inputs.totals.row_weight
+            )
+            joint = _joined(inputs, targets - shifts(self._effects, inputs.block))
             self.estimator_ = self._template().fit(joint) if self.estimator else self._chosen(joint)
         return self
 
@@ -109,7 +117,9 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
         cost = n_samples * regression.joint.densities.cost
         with serial_blas():
             draws = source.map(
-                partial(regression.draw, seed, n_samples),
+                lambda block: (
+                    regression.draw(seed, n_samples, block) + self._shifts(block)[..., None]
+                ),
                 cost,
                 (self._n_targets(), n_samples),
                 np.float64,
@@ -124,7 +134,10 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
         with serial_blas():
             cost = regression.joint.densities.cost
             return source.map(
-                lambda block: function(regression.given(block)), cost, line, np.float64
+                lambda block: function(regression.given(block).shifted(self._shifts(block))),
+                cost,
+                line,
+                np.float64,
             )
 
     def _chosen(self, joint: DerivedSource) -> EMGaussianMixture:
@@ -152,6 +165,9 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
             scoring.log_likelihood(rows, densities)[0] for rows in (test, test.changed(rows=inputs))
         )
         return joint - marginal
+
+    def _shifts(self, block: Block) -> Array:
+        return np.atleast_2d(shifts(self._effects, block))
 
     def _n_targets(self) -> int:
         check_is_fitted(self)

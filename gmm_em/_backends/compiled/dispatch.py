@@ -23,6 +23,7 @@ from gmm_em._backends.records import (
 )
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block, even_probabilities, level_starts
+from gmm_em._data.categories import NEW_LEVEL
 from gmm_em._runtime.arrays import Array
 
 _NO_WEIGHTS = _NO_WIDTHS = np.empty(0)
@@ -132,13 +133,15 @@ def _levels(block: Block, densities: Densities, with_counts: bool) -> tuple[Arra
         terms[lines, :n_components] = -2 * densities.level_logs.T
         if densities.background:
             terms[lines, n_components] = -2 * np.log(even_probabilities(block.n_levels))
+        if not with_counts:  # A new level favours no component, and is as rare as any other.
+            terms[starts + NEW_LEVEL] = np.maximum.reduceat(terms.max(axis=1), starts)[:, None]
     return block.codes, starts, terms, np.zeros_like(terms[: None if with_counts else 0])
 
 
 @cache
 def _level_lines(n_levels: tuple[int, ...]) -> tuple[Array, Array]:
-    """Each column's first line, and each level's, with one for missing cells before a column."""
-    spares = np.arange(1, len(n_levels) + 1)
+    """Each column's first line, and each level's, after two for new levels and missing cells."""
+    spares = 2 * np.arange(1, len(n_levels) + 1)
     return level_starts(n_levels) + spares, np.arange(sum(n_levels)) + spares.repeat(n_levels)
 
 

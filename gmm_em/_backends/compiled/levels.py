@@ -1,7 +1,7 @@
 """Categorical columns: each adds a term to a row's distances, and each level has its counts.
 
 Vectors run along the components. ``terms[level, k]`` is minus twice a log-probability, and the
-levels of column j begin at ``starts[j]``. The line before each column's is for its missing cells.
+levels of column j begin at ``starts[j]``. The two lines before are for new levels and gaps.
 """
 
 from gmm_em._backends.compiled.compiling import Arrays, allocating_stage, stage
