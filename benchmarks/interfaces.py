@@ -1,6 +1,6 @@
 """Speed through each method and each kind of input.
 
-python benchmarks/interfaces.py [methods] [small] [inputs] [scaling] [startup]
+python benchmarks/interfaces.py [methods] [small] [inputs] [gaps] [scaling] [startup]
 """
 
 import os
@@ -83,8 +83,8 @@ def small():
         )
         print_row(f"an iteration on iris, {kind}", ours / 300 * 1e6, theirs / ours)
     for name, X, k, method in [
-        ("predict_proba, a row of iris", iris, 3, "predict_proba"),
-        ("the same from a DataFrame", frame, 3, "predict_proba"),
+        ("predict, a row of iris", iris, 3, "predict"),
+        ("the same from a DataFrame", frame, 3, "predict"),
         ("predict_proba, a row at d = 256", wide, 8, "predict_proba"),
         ("sample, one row", iris, 3, "sample"),
     ]:
@@ -113,6 +113,16 @@ def inputs():
         times.append(iteration_time(np.where(rng.random(X.shape) < 0.1, np.nan, X), start))
         clean = min(clean, iteration_time(X, start))
         print_row(f"{kind} {n:,} x {d}, K={k}", *(f"{time / clean:.2f}" for time in times))
+
+
+def gaps():
+    print_header("a default fit with gaps", "seconds", "over the same table filled")
+    for n, d, k, share in (227, 48, 2, 0.3), (227, 48, 4, 0.3), (40_000, 12, 250, 0.002):
+        X = simulated(n, d, k, 15)
+        holed = np.where(np.random.default_rng(0).random(X.shape) < share, np.nan, X)
+        model = EMGaussianMixture(k, covariance_type="full" if k < 100 else "diag", random_state=0)
+        seconds, filled = (best_time(model.fit, rows, budget=0.3) for rows in (holed, X))
+        print_row(f"{n:,} x {d}, K={k}, {share:.1%}", seconds, seconds / filled)
 
 
 def scaling():
@@ -149,6 +159,6 @@ def startup():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print_machine()
-    parts = {part.__name__: part for part in (methods, small, inputs, scaling, startup)}
+    parts = {part.__name__: part for part in (methods, small, inputs, gaps, scaling, startup)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -1,7 +1,7 @@
 """Whole default fits beside GaussianMixture's default, with each one's held-out likelihood.
 
-    python benchmarks/whole_fits.py [large] [many] [narrow] [small] [wide] [grid] [stopping]
-                                    [patches]
+    python benchmarks/whole_fits.py [large] [many] [narrow] [small] [wide] [small_grid] [grid]
+                                    [stopping] [patches]
 
 The peer is timed on one thread and on all, and its quicker time counts. Simulated shapes are drawn
 afresh from the seed. "held-out" is our log-likelihood per held-out row less the peer's.
@@ -10,7 +10,7 @@ afresh from the seed. "held-out" is our log-likelihood per held-out row less the
 import argparse
 import warnings
 from importlib.util import find_spec
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 
 import numpy as np
 from common import TYPES, best_time, geometric_mean, print_header, print_machine, print_row, timed
@@ -115,16 +115,33 @@ def compare(part, problems, rng):
     print(f"Held-out more than 1e-3 lower: {np.sum(np.less(gains, -1e-3))} of {len(gains)}.")
 
 
-def grid(rng):
-    print_header("GridSearchCV, K = 1 to 10", "n_jobs", "s", "x sooner")
-    X = simulated(50_000, 8, 5, 5, rng.integers(2**16))
-    for n_jobs in 1, 2:
+def searched(title, tables, all_jobs):
+    print_header(title, "shape", "n_jobs", "s", "x sooner", "held-out")
+    ratios = []
+    for (name, X), n_jobs in product(tables, all_jobs):
         ours, peer = (
-            GridSearchCV(make(random_state=0), {"n_components": range(1, 11)}, n_jobs=n_jobs)
+            GridSearchCV(make(random_state=0), {"n_components": range(1, 9)}, n_jobs=n_jobs)
             for make in (EMGaussianMixture, GaussianMixture)
         )
         seconds = best_time(ours.fit, X, budget=0)
-        print_row("50,000 x 8", n_jobs, seconds, peer_time(peer.fit, X) / seconds)
+        ratios.append(peer_time(peer.fit, X) / seconds)
+        gain = f"{ours.best_score_ - peer.best_score_:+.3f}"
+        print_row(name, f"{len(X):,} x {X.shape[1]}", n_jobs, seconds, ratios[-1], gain)
+    print(f"\nGeometric mean {geometric_mean(ratios):.2f}, worst {min(ratios):.2f}.")
+
+
+def small_grid(rng):
+    names = "iris", "faithful", "wine", "crabs", "quakes", "olive", "breast_cancer", "xclara"
+    tables = [(name, rng.permutation(real(name))) for name in names]
+    tables += [(name, X) for name, _, X, _ in drawn(rng, 4, (200, 4000), (2, 12), (2, 6))]
+    searched("GridSearchCV, K = 1 to 8", tables, [1])
+
+
+def grid(rng):
+    tables = [("diamonds", rng.permutation(real("diamonds"))[:9000])]
+    tables += [("pixels", rng.permutation(jittered("pixels", rng))[:30_000])]
+    tables += [(name, X) for name, _, X, _ in drawn(rng, 3, (9000, 40_000), (2, 12), (2, 6))]
+    searched("GridSearchCV, K = 1 to 8", tables, [1, 2])
 
 
 def patches(rng):
@@ -163,7 +180,7 @@ def stopping(rng):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (large, many, narrow, small, wide, grid, stopping, patches)
+        part.__name__: part for part in (large, many, narrow, small, wide, small_grid, grid, stopping, patches)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)

@@ -58,6 +58,7 @@ def _likeliest(
                 rows[some] += own[some, None] * passes.completed(
                     densities.take([k]), Block(block.rows[some])
                 )
+        rows = np.where(np.isnan(block.rows), rows, block.rows)
     else:
         rows = passes.completed(densities, block)
     rows = rows if limits is None else rows.clip(*limits, out=rows)
