@@ -3,6 +3,7 @@
 python benchmarks/interfaces.py [methods] [small] [inputs] [gaps] [scaling] [startup]
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from datasets import real, simulated
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
+import gmm_em
 from gmm_em import EMGaussianMixture
 
 SHAPES = [
@@ -148,6 +150,7 @@ def startup():
         return timed(subprocess.check_call, command, env=os.environ | {"NUMBA_CACHE_DIR": cache})[0]
 
     ours, theirs = ("gmm_em", "EMGaussianMixture"), ("sklearn.mixture", "GaussianMixture")
+    compileall.compile_dir(gmm_em.__path__[0], quiet=1)  # As pip does.
     with tempfile.TemporaryDirectory() as cache:
         first = script(*ours, cache)
         later, peer = np.min([(script(*ours, cache), script(*theirs, cache)) for _ in range(5)], 0)

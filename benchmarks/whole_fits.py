@@ -180,7 +180,8 @@ def stopping(rng):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (large, many, narrow, small, wide, small_grid, grid, stopping, patches)
+        part.__name__: part
+        for part in (large, many, narrow, small, wide, small_grid, grid, stopping, patches)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)

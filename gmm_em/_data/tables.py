@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -172,6 +173,7 @@ def as_floats(values: Any, name: str) -> Array:
     return np.asarray(values if is_plain else read_numbers(values, name), np.float64)
 
 
+@cache
 def float_type(dtype: Any) -> type[np.floating]:
     """The type of what is made from rows of this dtype, in any library."""
     return np.float32 if str(dtype).lower().endswith(("float32", ">f4")) else np.float64
@@ -186,7 +188,8 @@ def _read_frame(frame: Any, expected: Columns) -> tuple[Array, Columns]:
     # One kind of number comes in one piece, often with no copy, unless it comes as objects.
     is_plain = len(dtypes) == 1 and dtypes <= _PLAIN_NUMBERS
     if is_plain and (len(frame) < _FEW_ROWS or frame.head(1).to_numpy().dtype != object):
-        rows = frame.to_numpy()
+        # narwhals takes longer over a pandas row than scoring it does.
+        rows = (frame.to_native() if frame.implementation.is_pandas() else frame).to_numpy()
         if rows.dtype == dtype or rows.dtype.kind in "iu":
             return rows, Columns(names, units or (NUMBER,) * len(names))
     return _read_columns(frame.iter_columns(), np.empty(frame.shape, dtype, "F"), names, units)

@@ -93,9 +93,8 @@ def densities_from_cholesky(
 ) -> Densities:
     """From a stack such as `precisions_cholesky_`, for scoring so many rows."""
     factors, scales = geometry.from_cholesky(cholesky, n_rows)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        log_scales = np.log(np.abs(scales)).sum(axis=1) * (means.shape[1] // scales.shape[1])
-        offsets = log_weights + log_scales - means.shape[1] * LOG_ROOT_2PI
+    log_scales = np.log(np.abs(scales)).sum(axis=1) * (means.shape[1] // scales.shape[1])
+    offsets = log_weights + (log_scales - means.shape[1] * LOG_ROOT_2PI)
     if not (math.isfinite(offsets.max()) and math.isfinite(means.sum())):
         raise ValueError(
             "The model's weights_, means_ or precisions_cholesky_ hold a negative weight, "

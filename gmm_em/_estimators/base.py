@@ -315,7 +315,7 @@ class BaseMixture(FittedMixture):
                     f"{caller} cannot carry on from the fitted model, which has {difference}."
                 )
         if hasattr(self, "feature_names_in_") and source.columns.whole.feature_names:
-            self._check_columns(source)
+            self._check_columns(source, self._columns())
 
     def _checksum(self) -> int:
         arrays = *self._read("covariances_")[:3], *getattr(self, "category_probabilities_", ())
@@ -324,7 +324,7 @@ class BaseMixture(FittedMixture):
         )
 
     def _step_online(self, source: Source) -> None:
-        self._check_columns(source)
+        self._check_columns(source, self._columns())
         plan = self._plan(source)
         self._check_same_model(plan, source, "partial_fit")
         if source.totals.n_rows == 0:

@@ -228,21 +228,24 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         return model.count_parameters(*np.shape(self.means_))
 
     def _open(self, X: Any, sample_weight: Any = None) -> tuple[Source, Densities]:
-        self._check_fitted()
-        source = open_source(X, sample_weight, expected=self._columns())
-        self._check_columns(source)
+        source = open_source(X, sample_weight, expected=(expected := self._columns()))
+        self._check_columns(source, expected)
         return source, self._densities(source.n_rows_at_hand)
 
     def _densities(self, n_rows: float = math.inf) -> Densities:
-        densities = self._gaussians(self._log_weights() - self._uncertainty_penalties(), n_rows)
+        densities = self._gaussians(None, n_rows)
         if (levels := self._levels()) is not None:
             densities = densities._replace(level_logs=np.log(levels))
         if hasattr(self, "noise_weight_"):
             return Noise(*self._noise).added_to(densities, self.noise_weight_)
         return densities
 
-    def _gaussians(self, log_weights: Array, n_rows: float = math.inf) -> Densities:
+    @np.errstate(divide="ignore", invalid="ignore")  # A bad value is reported by name.
+    def _gaussians(self, log_weights: Array | None, n_rows: float = math.inf) -> Densities:
+        """With the model's own weights, unless others are given."""
         _, means, stack, geometry = self._read("precisions_cholesky_")
+        if log_weights is None:
+            log_weights = self._log_weights() - self._uncertainty_penalties()
         if geometry is not FACTORS:
             return densities_from_cholesky(log_weights, means, stack, geometry, n_rows)
         found = FACTORS.densities(np.ones(len(means)), means, stack)
@@ -267,8 +270,7 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
         return np.maximum(np.hstack(columns), LEAST_WEIGHT)
 
     def _log_weights(self) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(as_floats(self.weights_, "weights_"))
+        return np.log(as_floats(self.weights_, "weights_"))
 
     def _uncertainty_penalties(self) -> Array | float:
         """What is taken off each component's log-density because its parameters are uncertain."""
@@ -304,8 +306,7 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
             self._categories = {k: v for k, v in categories._asdict().items() if k != "levels"}
             self.categories_ = list(map(level_array, categories.levels))
 
-    def _check_columns(self, source: Source) -> None:
-        expected = self._columns()
+    def _check_columns(self, source: Source, expected: Columns) -> None:
         if source.columns.whole.feature_names != expected.whole.feature_names:  # In its own words.
             validate_data(self, source.header, reset=False, skip_check_array=True)
         source.check_columns(np.shape(self.means_)[1], expected, type(self).__name__)
@@ -324,8 +325,8 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
     @default_errstate
     def _log_joint(self, X: Any, with_weights: bool) -> Array:
         source, densities = self._open(X)
-        log_weights = self._log_weights() if with_weights else np.zeros(len(densities.means))
-        offsets = self._gaussians(log_weights - self._uncertainty_penalties(), 0).offsets
+        unweighted = np.zeros(len(densities.means)) - self._uncertainty_penalties()
+        offsets = self._gaussians(None if with_weights else unweighted, 0).offsets
         deviances = scoring.evaluate(source, densities._replace(background=None), DEVIANCES)
         return in_library_of(
             X, (to_device(offsets, deviances) if is_foreign(deviances) else offsets) - deviances / 2
