@@ -2,7 +2,7 @@
 
 Components are Student's t, with ``2 * power - d`` degrees of freedom. A weighted density is then a
 whole power of its "root", ``constant / (1 + distance / freedom)``, so a step needs no ``exp``.
-`records` describes the arguments.
+`_starts/search/trials.py` makes the arguments.
 """
 
 import math
@@ -48,7 +48,7 @@ def climb(
     points: Arrays,
     forced: Array,
     model: Arrays,
-    factors: Array,
+    read_only: Arrays,
     settings: Arrays,
     n_steps: int,
     margin: float,
@@ -59,10 +59,12 @@ def climb(
 
     In the first step, a row belongs wholly to its ``forced`` component, unless that is -1. The
     model is updated in place. ``by_row`` gets each row's likeliest two outcomes, its score, and
-    the first one's lead.
+    the first one's lead. ``read_only`` has the weights, means and factors again, with the types
+    that the pass gives its stages, so that those are compiled only once.
     """
     rows, weights, labels = points[0], points[1], points[2]
     shares, means, covariances, stack, offsets, levels = model
+    seen_shares, seen_means, factors = read_only
     (n, d), n_components, power = rows.shape, len(means), settings[0]
     room = make_room(n, d, (shares, means, factors), means, (0.0, 0, means, covariances, 0))
     closeness, level_counts = zeros(room.table.shape, 0.0), zeros(levels.shape, 0.0)
@@ -78,7 +80,7 @@ def climb(
             n_panels = tiles.count_panels(count)
             tiles.fill_panels(rows, first, count, d, room.panels)
             distances.measure(
-                room.panels, n_panels, d, means, factors, 0, n_components, room.work, closeness
+                room.panels, n_panels, d, seen_means, factors, 0, n_components, room.work, closeness
             )
             for row in range(0, count if len(shares) > n_components else 0, LANES):
                 store(closeness, (n_components, row), splat(0.0))  # The noise is at no distance.
@@ -93,7 +95,7 @@ def climb(
         find_moments(points[3], room, blurs, means, covariances)
         shrink(room.counts, settings, covariances)
         find_shares(room.counts, level_counts, points[7], settings, model)
-        if not matrices.factor(shares[:n_components], d, covariances, stack, offsets):
+        if not matrices.factor(seen_shares[:n_components], d, covariances, stack, offsets):
             return -math.inf, step + 1
         if is_forced:
             score = -math.inf
@@ -343,7 +345,7 @@ def _signature(factors: Any) -> tuple[Any, ...]:
         types.Tuple([*points, reads(2, types.int32), numbers]),
         numbers,
         types.Tuple([writes(1), writes(2), writes(3), writes(3), writes(1), writes(2)]),
-        factors,
+        types.Tuple([reads(1), reads(2), factors]),
         types.Tuple([types.intp, floats, types.boolean, floats, floats]),
         types.intp,
         floats,

@@ -87,7 +87,13 @@ class Trial:
         n_steps += bool(len(self.forced))
         least_gain = (margin or points.budget.margin) * points.total
         climb = compiled.trials.CLIMB[points.geometry.is_dense]
-        arguments = points.arrays, self.forced, model, self.factors, settings
+        arguments = (
+            points.arrays,
+            self.forced,
+            model,
+            (self.weights, self.means, self.factors),
+            settings,
+        )
         self.score, n_taken = climb(*arguments, n_steps, least_gain, self._by_row)
         self.score -= points.chance_gains(self.weights[: len(self.means)]).sum()
         self.forced, self.n_steps = _NOT_FORCED, self.n_steps + n_taken
