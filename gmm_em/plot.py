@@ -166,6 +166,8 @@ def _profiles(model: Any, X: Any, columns: Chosen) -> tuple[list[str], Array, bo
     chosen = _positions(names, columns, None)
     numeric = list(categories.numeric_positions if categories else range(width))
     is_level = not set(chosen) & set(numeric)
+    if X is None and not is_level:
+        raise ValueError("plot_profiles needs X, to standardise the numeric columns.")
     block = None if is_level else model._open(X)[0].subsample(_MOST_CELLS // width)
     labels, lines = [], []
     for position in chosen:

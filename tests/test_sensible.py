@@ -1,6 +1,7 @@
 """A fitted model gives no silly answer: in samples, draws, outliers, streams or regression."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -69,7 +70,7 @@ def test_draws_are_possible_values_with_the_right_moments(kind):
     drawn = pd.DataFrame(np.asarray(drawn), columns=table.columns)[holed.isna()]
     for name in "owns", "cards", "visits":
         assert set(drawn[name].dropna()) <= set(table[name])
-    assert drawn[["income", "debt"]].min(axis=None) >= 0
+    assert drawn.income.min() > drawn.debt.min() == 0
     assert ((drawn.mean() - table.mean()).abs() < 0.1 * table.std()).all()
     np.testing.assert_allclose(drawn.std(), table.std(), rtol=0.15)
 
@@ -161,6 +162,27 @@ def test_a_group_that_appears_late_in_a_table_with_gaps_and_text():
     for rows in np.split(order, 100):
         model.partial_fit(table.iloc[rows])
     assert_recovers(model.predict(table), truth)
+
+
+def test_tiny_sorted_batches_keep_the_weights():
+    X, truth = blobs(900, 4, gap=9)
+    model = streamed(X[truth.argsort()], EMGaussianMixture(3, random_state=0), 180)
+    assert_close(np.sort(model.weights_), np.sort(np.bincount(truth)) / 900, 0.1)
+
+
+def test_one_wild_cell_does_not_displace_a_group():
+    X, truth = blobs(450, 4, gap=9)
+    X[200, 0] = 999
+    assert_recovers(streamed(X, EMGaussianMixture(3, random_state=0), 9).predict(X), truth, 0.9)
+
+
+@pytest.mark.parametrize("options", [{"noise": True}, {"covariance_type": "factor"}])
+def test_a_model_that_needs_shuffled_rows_says_so(options):
+    X, truth = blobs(3000, 6, gap=9)
+    with warnings.catch_warnings(action="error"):
+        streamed(X, EMGaussianMixture(3, random_state=0, **options), 10)
+    with pytest.warns(UserWarning, match="do not seem to be shuffled"):
+        streamed(X[truth.argsort()], EMGaussianMixture(3, random_state=0, **options), 10)
 
 
 def test_a_sorted_stream_resumes_exactly_in_constant_memory(tmp_path):

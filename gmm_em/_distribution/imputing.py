@@ -11,6 +11,7 @@ from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block, by_column
 from gmm_em._data.sources import Source
 from gmm_em._distribution import sampling
+from gmm_em._distribution.choosing import Chooser
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._distribution.support import Support
 from gmm_em._runtime.arrays import Array
@@ -20,7 +21,7 @@ _NEGLIGIBLE = 1e-15
 
 
 def impute(
-    source: Source, densities: Densities, chooser: Densities | None, limits: Array | None
+    source: Source, densities: Densities, chooser: Chooser | None, limits: Array | None
 ) -> Any:
     """The source's own kind of table, with conditional means and the likeliest levels.
 
@@ -36,7 +37,7 @@ def impute(
 def impute_at_random(
     source: Source,
     parameters: Parameters,
-    chooser: Densities | None,
+    chooser: Chooser | None,
     support: Support,
     seed: list[int],
 ) -> Any:
@@ -48,10 +49,10 @@ def impute_at_random(
 
 
 def _likeliest(
-    densities: Densities, chooser: Densities | None, limits: Array | None, block: Block
+    densities: Densities, chooser: Chooser | None, limits: Array | None, block: Block
 ) -> Array:
     if chooser and isinstance(block.rows, np.ndarray):
-        chances, rows = passes.evaluate(chooser, PROBABILITIES, block), np.zeros(block.rows.shape)
+        chances, rows = chooser.chances(block), np.zeros(block.rows.shape)
         for k, own in enumerate(chances.T):
             some = np.flatnonzero(own > _NEGLIGIBLE)
             if len(some):
@@ -65,7 +66,7 @@ def _likeliest(
     if block.codes is None:
         return rows
     assert densities.level_logs is not None
-    responsibilities = passes.evaluate(chooser or densities, PROBABILITIES, block)
+    responsibilities = _chances(densities, chooser, block)
     codes = block.codes.copy()
     for own, chances in zip(
         codes.T, by_column(np.exp(densities.level_logs), block.n_levels), strict=True
@@ -79,7 +80,7 @@ def drawn(
     roots: Array,
     seed: list[int],
     block: Block,
-    chooser: Densities | None = None,
+    chooser: Chooser | None = None,
     support: Support | None = None,
 ) -> Array:
     """Draw a whole row from a component, and correct it by how it misses the observed cells."""
@@ -89,7 +90,7 @@ def drawn(
     rows = np.asarray(block.rows, np.float64)
     # A partition does not know where it starts, so its own cells tell its draws from another's.
     rng = np.random.default_rng([*seed, block.start, zlib.crc32(np.nan_to_num(rows).tobytes())])
-    owners = sampling.choose(passes.evaluate(chooser or densities, PROBABILITIES, block), rng)
+    owners = sampling.choose(_chances(densities, chooser, block), rng)
     noise = sampling.deviations(roots, parameters.geometry, owners, rows.shape[1], rng)
     shifted = Block(rows - noise, labels=owners)
     gaps, rows = np.isnan(rows), passes.completed(densities, shifted) + noise
@@ -104,3 +105,7 @@ def drawn(
     if block.codes is None:
         return rows
     return np.hstack([rows, sampling.draw_levels(parameters.levels, block.n_levels, owners, rng)])
+
+
+def _chances(densities: Densities, chooser: Chooser | None, block: Block) -> Array:
+    return chooser.chances(block) if chooser else passes.evaluate(densities, PROBABILITIES, block)

@@ -10,12 +10,13 @@ from gmm_em._runtime.arrays import Array
 _MOST_LEVELS, _ROWS_PER_LEVEL = 24, 4  # A column with few values, often repeated, has no others.
 _AT_THE_END = 0.02  # An extreme that this share of the cells repeat is a bound.
 _LEAST_SHARPNESS = 1e-3  # A beta distribution then has next to nothing between its two ends.
+_SNAP = 0.02  # Deviations from a bound.
 _FAR = 1e3  # Deviations. A bound that is so far is as good as none.
 _OUT_OF_REACH = 6  # Deviations. A Gaussian does not cross a bound that is so far.
 
 
 class Support(NamedTuple):
-    low: Array  # (d,), or minus infinity
+    low: Array  # (d,): a repeated least value, half a positive one, or minus infinity.
     high: Array
     is_whole: Array  # (d,)
     levels: Array  # (d, m): the only values, in order and then NaN. All NaN if there are many.
@@ -35,8 +36,8 @@ class Support(NamedTuple):
         n_least, n_most = ((cells == end[:, None]).sum(axis=1) for end in (least, most))
         enough = np.where(is_few, 1, np.maximum(_AT_THE_END * n_seen, _ROWS_PER_LEVEL))
         return cls(
-            np.where(n_least >= enough, least, np.where(least >= 0, 0, -np.inf)),
-            np.where(n_most >= enough, most, np.where(most <= 0, 0, np.inf)),
+            np.where(n_least >= enough, least, np.where(least >= 0, least / 2, -np.inf)),
+            np.where(n_most >= enough, most, np.where(most <= 0, most / 2, np.inf)),
             ~(cells - np.floor(cells) > 0).any(axis=1) & (n_seen > 0),
             levels,
         )
@@ -70,6 +71,8 @@ class Support(NamedTuple):
             means[is_near] - below + (below + above) * betaincinv(*shapes, ndtr(scores[is_near]))
         )
 
+        for bound in low, high:  # A spike there is exact.
+            values = np.where(np.abs(values - bound) < _SNAP * deviations, bound, values)
         down, up = self._around(columns, values := values.clip(low, high))
         return np.where(rng.random(len(values)) * (up - down) < values - down, up, down)
 

@@ -34,7 +34,7 @@ def rows_like(
     def ordered(cells: Array, position: int) -> Array:
         if not (n_seen := np.count_nonzero(cells == cells)):
             raise ValueError(
-                f"Every cell of like is missing in column {columns.whole.label(position)!r}."
+                f"like has no cell that the model knows in {columns.whole.label(position)!r}."
             )
         return cells.argsort(kind="stable")[:n_seen]
 

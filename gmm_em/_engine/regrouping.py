@@ -17,27 +17,52 @@ from gmm_em._backends.records import BEST, SCORES, Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
+from gmm_em._data.sources import Source
 from gmm_em._distribution import scoring
 from gmm_em._distribution.geometry import DIAG, FULL, Geometry
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.arrays import Array, weighted_sum
 
 # A component is surprised if its new rows' mean lies this far off, in squared deviations, beyond
 # so many standard errors.
 _LEAST_SHIFT, _BEYOND_CHANCE = 0.25, 6
+_MOST_ROWS = 2**16  # Of a larger batch, a fair sample stands for it.
 _NEIGHBOURS = 3  # Of each component, with which a merger is tried.
+_MOST_LOST = 20  # By one row, and one more for each column. A wild row must not displace a group.
 _POINTS = 64  # At the least, on each side of a component's mean, to measure a merger's loss.
 
 #: Fits at most so many components to some rows, and gives their statistics.
 type Fitter = Callable[[Block, int], Statistics]
 
 
-def surprised(fresh: Statistics, densities: Densities, row_weight: float) -> Array:
-    """Which components' new rows are not their own. Heavy tails alone hardly move a mean."""
-    shifts, factors = fresh.centres - densities.means, densities.precision_factors
+def surprised(
+    batch: Source, fresh: Statistics, densities: Densities, row_weight: float
+) -> tuple[Block, Array] | None:
+    """The rows, and which of them went to a component whose mean they plainly do not share.
+
+    Heavy tails alone hardly move a mean. A wild row does, so the rows are then drawn in.
+    """
+    reach = np.sqrt(densities.means.shape[1]) + _BEYOND_CHANCE
+
+    def is_off(shifts: Array, counts: Array) -> Array:
+        return (np.vecdot(shifts, shifts) - _LEAST_SHIFT) * counts > reach**2 * row_weight
+
+    factors, shifts = densities.precision_factors, fresh.centres - densities.means
+    geometry = FULL if densities.is_dense else DIAG
     white = np.einsum("kij,kj->ki", factors, shifts) if densities.is_dense else factors * shifts
-    by_chance = (np.sqrt(shifts.shape[1]) + _BEYOND_CHANCE) ** 2 * row_weight
-    return (np.vecdot(white, white) - _LEAST_SHIFT) * fresh.counts > by_chance
+    if not (is_surprised := is_off(white, fresh.counts)).any():
+        return None
+    rows = batch.subsample(_MOST_ROWS)
+    owners = scoring.evaluate(ArraySource(rows), densities, BEST)
+    for k in np.flatnonzero(is_surprised):
+        own = rows.take(owners == k)
+        white = geometry.colour(
+            np.nan_to_num(own.rows - densities.means[k]), factors[k % len(factors)]
+        )
+        white /= np.maximum(np.linalg.norm(white, axis=1, keepdims=True) / (reach + 1), 1)
+        count = own.row_weights.sum()
+        is_surprised[k] = is_off(weighted_sum(own.row_weights, white) / (count or 1), count)
+    return (rows, is_surprised[owners]) if is_surprised.any() else None
 
 
 class _Group(NamedTuple):
@@ -62,17 +87,14 @@ class _Group(NamedTuple):
 def regrouped(
     old: Statistics,
     rows: Block,
+    is_odd: Array,
     densities: Densities,
-    is_surprised: Array,
     fit: Fitter,
     floor: Array,
     row_weight: float,
 ) -> Statistics:
     """The statistics of the earlier rows and of these. Mergers are judged with ``floor`` added."""
-    owners = scoring.evaluate(ArraySource(rows), densities, BEST)
-    if (is_plain := ~is_surprised[owners]).all():
-        return (old + passes.expect(ArraySource(rows), densities)).centred(densities.means)
-    if is_plain.any():
+    if (is_plain := ~is_odd).any():
         old = (old + passes.expect(ArraySource(rows.take(is_plain)), densities)).centred(
             densities.means
         )
@@ -128,9 +150,9 @@ def _merged(
         roots = geometry.roots(pair.covariances)
         rows = Block(np.vstack([geometry.colour(points, roots[k]) + pair.means[k] for k in (0, 1)]))
         apart, together = (passes.evaluate(fit.densities, SCORES, rows) for fit in (pair, one))
-        return abs(
-            (apart - together).reshape(2, -1).mean(axis=1) @ [groups[a].weight, groups[b].weight]
-        )
+        weights = groups[a].weight, groups[b].weight
+        lost = abs((apart - together).reshape(2, -1).mean(axis=1) @ weights)
+        return min(lost, min(weights) * (_MOST_LOST + d))
 
     places = list(range(len(groups)))  # Which group is in each place.
     while len(places) > n_kept:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gmm_em._backends.records import Densities
 from gmm_em._data.sources import Reweighted, Source
 from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
+from gmm_em._distribution.choosing import Chooser, tilts
 from gmm_em._distribution.imputing import impute, impute_at_random
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._distribution.support import Support
@@ -20,17 +20,19 @@ _MOST_STEPS = 200
 
 def remember_cells(model: Any, data: TrainingData) -> None:
     """What each column can hold, and a checksum by which the table can be known again."""
-    rows = data.subsample(SMALL_SUBSAMPLE).block.rows
+    rows = (block := data.subsample(SMALL_SUBSAMPLE).block).rows
     model._cells = {"support": tuple(Support.of(rows)), "checksum": _checksum(model, rows)}
+    if data.shows_gaps and (chooser := _chooser(model, None)):
+        model._cells["tilts"] = tilts(chooser.densities, block, model._stream["blur"].any(axis=0))
 
 
 def filled_with_means(model: Any, source: Source, limits: Array | None = None) -> Any:
-    return impute(source, model._densities(), _blurred(model, None), limits)
+    return impute(source, model._densities(), _chooser(model, None), limits)
 
 
 def filled_as_fitted(model: Any, source: Source, seed: int) -> Any:
     fit = model._parameters()
-    return impute_at_random(source, fit, _blurred(model, fit), _support(model, source), [seed, 0])
+    return impute_at_random(source, fit, _chooser(model, fit), _support(model, source), [seed, 0])
 
 
 def imputations(model: Any, source: Source, n_draws: int, seed: int) -> list[Any]:
@@ -42,21 +44,18 @@ def imputations(model: Any, source: Source, n_draws: int, seed: int) -> list[Any
     if data := _as_training_data(model, source):
         fits = _refits(model, data, n_draws, np.random.default_rng(seed))
     return [
-        impute_at_random(source, fit, _blurred(model, fit), support, [seed, index])
+        impute_at_random(source, fit, _chooser(model, fit), support, [seed, index])
         for index, fit in enumerate(fits)
     ]
 
 
-def _blurred(model: Any, fit: Parameters | None) -> Densities | None:
-    """With tied cells blurred, as they were while the groups were found; None if they were not.
-
-    A component that happens to hold only one side of a flag would otherwise claim every row on
-    that side whose other telling cells are missing.
-    """
+def _chooser(model: Any, fit: Parameters | None) -> Chooser | None:
+    """None if the model has no tied cells."""
     blur = getattr(model, "_stream", {}).get("blur")
     if blur is None or blur.shape != np.shape(model.means_):
         return None
-    return blurred(fit or model._parameters(), blur).densities
+    densities = blurred(fit or model._parameters(), blur).densities
+    return Chooser(densities, getattr(model, "_cells", {}).get("tilts", 0 * blur))
 
 
 def _support(model: Any, source: Source) -> Support:

@@ -193,8 +193,11 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
             return object.__getattribute__(self, name)
         if name == "covariances_":
             whole = FACTORS.matrices(self._read(name)[2], self.means_.shape[1])
-            return whole.astype(self.loadings_.dtype, copy=False)
-        return _covariance_attributes(self._parameters().converted(FULL), self._dtype())[name]
+            found = whole.astype(self.loadings_.dtype, copy=False)
+        else:
+            found = _covariance_attributes(self._parameters().converted(FULL), self._dtype())[name]
+        found.flags.writeable = False  # An edit would be lost.
+        return found
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")

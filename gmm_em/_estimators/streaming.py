@@ -30,6 +30,7 @@ from gmm_em._models.gaussian import GaussianModel
 from gmm_em._models.protocol import Model, Step
 from gmm_em._models.regularisers import Floor, StackedFloor
 from gmm_em._runtime.arrays import Array
+from gmm_em._runtime.warning import warn
 from gmm_em._starts.partitions import partition_statistics
 from gmm_em._starts.search.budget import Effort
 from gmm_em._starts.search.search import Search
@@ -57,7 +58,7 @@ def without_statistics(state: State) -> State:
     return {
         name: value
         for name, value in state.items()
-        if name not in (*_STATISTICS, "blur", "tie_floors")
+        if name not in (*_STATISTICS, "blur", "recent", "tie_floors")
     }
 
 
@@ -71,7 +72,7 @@ def step_online(
         floor = state.get("floor")
         floor = floor_without_rows(parameters) if floor is None or len(floor) != d else floor
         was_constant = constant_columns(floor, parameters, dtype)
-        state["floor"] = floor_after_batch(floor, parameters, batch, dtype)
+        state["floor"] = floor_after_batch(floor, was_constant, parameters, batch, dtype)
     try:
         model = plan.model_from(state, d, state["weight"] + batch.totals.weight)
     except KeyError:
@@ -101,9 +102,16 @@ def step_online(
         and len(parameters.weights) > 1
         and not (has_places or model.noise or model.geometry is FACTORS)
     )
-    stream = Stream(running, state["weight"], state["first_weight"])
+    recent = state.get("recent", np.zeros(len(parameters.weights) + 1))
+    stream = Stream(running, state["weight"], state["first_weight"], recent)
     stream, step = online_step(stream, batch, model, parameters, fit if may_regroup else None)
-    state |= {"weight": stream.weight}
+    state |= {"weight": stream.weight, "recent": stream.recent}
+    if not (may_regroup or has_places or stream.is_shuffled(batch.totals.row_weight)):
+        warn(
+            "The rows do not seem to be shuffled. With noise, factor covariances or no numeric "
+            "column, partial_fit cannot make room for a new group. Shuffle them first.",
+            UserWarning,
+        )
     # Products with the last factors would be of no use to the next.
     return state if model.geometry is FACTORS else state | _as_state(stream.running), step, model
 

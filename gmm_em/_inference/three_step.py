@@ -143,5 +143,8 @@ def _read(values: Any, name: str) -> tuple[Block, Columns]:
     if np.isinf(block.rows).any():
         raise ValueError(f"{name} contains infinity.")
     if columns.categories:
-        columns.categories.check_levels(len(block.rows))
+        unnamed = (name,) * block.width
+        columns.categories._replace(names=columns.categories.names or unnamed).check_levels(
+            len(block.rows)
+        )
     return block._replace(rows=np.asarray(block.rows, np.float64)), columns

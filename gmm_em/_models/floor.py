@@ -46,9 +46,10 @@ def floor_for_rare_clusters(
     return np.where(is_lower, found, floor) if is_lower.any() else None
 
 
-def floor_after_batch(floor: Array, parameters: Parameters, batch: Source, dtype: Any) -> Array:
+def floor_after_batch(
+    floor: Array, was_constant: Array, parameters: Parameters, batch: Source, dtype: Any
+) -> Array:
     """Let a stream's later rows show a finer scale than its first ones did."""
-    was_constant = constant_columns(floor, parameters, dtype)
     if not (_rests_on(floor, parameters).any(axis=0) | was_constant).any():
         return floor
     block = batch.subsample(SMALL_SUBSAMPLE)
@@ -62,7 +63,7 @@ def floor_after_batch(floor: Array, parameters: Parameters, batch: Source, dtype
 def constant_columns(floor: Array, parameters: Parameters, dtype: Any) -> Array:
     """Which columns have the floor of a constant one."""
     value = parameters.means[0]
-    return np.isclose(floor, _floors_by_range(value, value, dtype), 1e-5, 0)
+    return np.abs(floor / _floors_by_range(value, value, dtype) - 1) < 1e-5
 
 
 def floor_without_rows(parameters: Parameters) -> Array:

@@ -43,6 +43,7 @@ mixtures = {
     "levels_times_ties": EMGaussianMixture(3, random_state=0).fit(rows),
     "prior_noise": EMGaussianMixture(2, prior=Prior(), noise=True, random_state=0).fit(with_time),
     "adapted": EMGaussianMixture(2, prior=adapted, fixed={"means": [0]}).fit(numbers[::3]),
+    "factor": EMGaussianMixture(2, covariance_type="factor", random_state=0).fit(numbers),
     "variational": VariationalGaussianMixture(4, random_state=0).fit(numbers),
 }
 
