@@ -37,10 +37,6 @@ class CovarianceModel(ABC):
     def fewest_rows(self, n_components: int, d: int) -> int:
         """With fewer rows than this, some covariance must be singular."""
 
-    @property
-    def has_local_optima(self) -> bool:
-        return self.thorough() is not self
-
     def thorough(self) -> CovarianceModel:
         """The same model, with a costlier M-step if its usual one can stay in a local optimum."""
         return self
