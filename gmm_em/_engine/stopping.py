@@ -26,11 +26,11 @@ AUTO_TOL = frozendict(likelihood=1e-6, relative=1e-8, responsibilities=1e-4)
 ROUGH_MARGIN = 1e-3
 # Spare components creep after noise, and so do some among many. So the margin grows with the passes
 # times the components, until at this product it is this share of what chance alone gains a fit.
-_CREEP, _OF_CHANCE = 120, 0.25
-_LEEWAYS = 1e-3, 0.02  # Of that gain, from the first pass on: as a rule, and in a wide table.
+_CREEP, _OF_CHANCE = 240, 0.25
+_LEEWAY = 0.02  # Of that gain, from the first pass on, in a wide table.
 _ALIKE = 0.1  # In squared deviations, or in log-density.
 # Of the margin. One step that gains less shows convergence: after a search, and in any run.
-_QUIET, _STILL = 0.1, 1e-4
+_QUIET, _STILL = 0.01, 1e-4
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
 
 
@@ -54,7 +54,7 @@ class Stopping(NamedTuple):
         chance = gain_by_chance(model, beginning.parameters, source.totals.n_counted)
         has_factors = model.geometry is FACTORS  # Its gains cannot be foreseen from one step.
         is_loose = has_factors or coordinates.is_wide(beginning.parameters)
-        margin, is_near = self.margin + _LEEWAYS[is_loose] * chance, beginning.is_near
+        margin, is_near = self.margin + is_loose * _LEEWAY * chance, beginning.is_near
         return NearOptimum(
             margin, chance, is_near and not has_factors, model.coverage, self.accelerate
         )
