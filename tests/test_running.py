@@ -313,3 +313,14 @@ def test_an_interrupt_does_not_wait_for_a_native_call():
     with pytest.raises(KeyboardInterrupt):
         threads.interruptibly(stuck, nanoseconds=1e12)
     lock.release()
+
+
+def test_long_work_on_large_matrices_does_not_wait_for_its_own_caller():
+    code = """
+from sklearn.datasets import make_blobs
+from gmm_em import EMGaussianMixture
+from gmm_em._runtime import threads
+threads._LONGEST_UNINTERRUPTED = 0
+EMGaussianMixture(2, random_state=0).fit(make_blobs(80, 170, centers=2, random_state=0)[0])
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

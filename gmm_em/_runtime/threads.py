@@ -133,6 +133,7 @@ class _BlasLimit:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.n_threads_before: int | None = None
+        self.owner: int | None = None
 
     @contextmanager
     def serial(self) -> Iterator[None]:
@@ -141,11 +142,11 @@ class _BlasLimit:
                 yield
                 return
             try:
-                self.n_threads_before = thread_count()
+                self.n_threads_before, self.owner = thread_count(), threading.get_ident()
                 with _controller().limit(limits=1, user_api="blas"):
                     yield
             finally:
-                self.n_threads_before = None
+                self.n_threads_before = self.owner = None
 
 
 _blas = _BlasLimit()
@@ -172,8 +173,11 @@ def interruptibly[Value](function: Callable[[], Value], nanoseconds: float) -> V
         return function()
     outcome: Future[Value] = Future()
     n_threads = thread_count()
+    is_serial = hasattr(_local, "is_helper") or _blas.owner == threading.get_ident()
 
     def run() -> None:
+        if is_serial:  # It must not wait for the limit that its caller holds.
+            _local.is_helper = True
         try:  # OpenMP's limit is each thread's own.
             with _controller().select(user_api="openmp").limit(limits=n_threads):
                 outcome.set_result(function())
