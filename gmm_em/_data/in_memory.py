@@ -27,7 +27,7 @@ _MOST_CELLS = 2**19  # A block widened to float64 stays in the cache.
 _DEVICE_CELLS = 2**26  # Half a gigabyte of output at a time.
 _AMPLE_BLOCKS = 16  # Keep several threads level with each other.
 _ROW_MULTIPLE = 16  # Whole vectors.
-_TINY_BLOCK = 64
+_TINY_BLOCK = 256  # With fewer rows, adding up large statistics takes most of the time.
 
 
 class ArraySource(Source):
