@@ -103,7 +103,7 @@ def patches(tables, seeds):
     print_header("50,000 x 108", "s", "held-out", "vamm: s", "held-out")
     rng = np.random.default_rng(0)
     held_out, X = np.split(rng.permutation(jittered("colour patches", rng)), [12_500])
-    for k in 10, 30, 100, 300:
+    for k in 30, 100:
         ours = EMGaussianMixture(k, covariance_type="factor", n_factors=5, random_state=0)
         figures = [timed(ours.fit, X)[0], ours.score(held_out)]
         peer = Gaussian(k, X.shape[1], "mfa", H=5)
