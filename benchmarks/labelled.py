@@ -27,7 +27,7 @@ FURTHER = [
     "Ecdat/MedExp: child", "openintro/epa2012: car_truck",
     "carData/Duncan: type",
 ]  # fmt: skip
-# These were first fitted after the defaults were settled.
+# These served only as a check while the defaults were chosen.
 UNSEEN = [
     "AER/NaturalGas: state - statecode", "dslabs/gapminder: continent",
     "carData/Pottery: Site", "MASS/cabbages: Cult", "modeldata/cells: class",

@@ -148,7 +148,7 @@ def patches(rng):
     """How the time grows with K, beside vamm (Salwig et al. 2025) if that is installed."""
     print_header("50,000 x 108, diag", "s", "held-out", "vamm: s", "held-out")
     held_out, X = np.split(rng.permutation(jittered("colour patches", rng)), [12_500])
-    for k in 100, 256, 1000, 2000:
+    for k in 100, 256, 1000:
         ours = EMGaussianMixture(k, covariance_type="diag", random_state=0)
         figures = [best_time(ours.fit, X, budget=0), ours.score(held_out)]
         if find_spec("vamm"):

@@ -99,19 +99,23 @@ def novelty(tables, seeds):
 
 
 def patches(tables, seeds):
-    """Five factors on 50,000 image patches, beside vamm (Salwig et al. 2025)."""
+    """Five factors on 50,000 image patches, beside the same model in vamm (Salwig et al. 2025)."""
     print_header("50,000 x 108", "s", "held-out", "vamm: s", "held-out")
     rng = np.random.default_rng(0)
     held_out, X = np.split(rng.permutation(jittered("colour patches", rng)), [12_500])
     for k in 30, 100:
         ours = EMGaussianMixture(k, covariance_type="factor", n_factors=5, random_state=0)
         figures = [timed(ours.fit, X)[0], ours.score(held_out)]
-        peer = Gaussian(k, X.shape[1], "mfa", H=5)
+        peer = Gaussian(k, X.shape[1], "mfa", H=5, shared=True)
         figures.append(timed(peer.fit, X, rng=0)[0])
         terms = [
             np.log(weight) + multivariate_normal(mean, own @ own.T + np.diag(rest)).logpdf(held_out)
             for weight, mean, own, rest in zip(
-                peer.prior, peer.means, peer.A, peer.variance, strict=True
+                peer.prior,
+                peer.means,
+                peer.A,
+                np.broadcast_to(peer.variance, peer.means.shape),
+                strict=True,
             )
             if weight > 0
         ]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gmm_em._backends.float32 import InFloat32, float32_pays
 from gmm_em._backends.records import FitError
 from gmm_em._data.training import TrainingData
@@ -15,6 +17,7 @@ from gmm_em._models.degeneracy import revived
 from gmm_em._models.protocol import Model, Step
 
 _MOST_REVISIONS = 2  # Of the safeguards. Most runs need none.
+_FEW_EMPTY = 0.02  # Of the components.
 
 
 def fit(data: TrainingData, start: Start, stopping: Stopping, reporter: Reporter) -> Result:
@@ -102,11 +105,13 @@ def _again(
     if not (revised := None if has_stayed else model.revised(end, data)) and not has_empty:
         return None
     start = estimates(data.source, model, end, has_gaps=False)._replace(is_feasible=False)
+    # The halves of a component are at a saddle, but a few among many are not worth waiting for.
+    is_near = np.mean(start.weights * n_rows < 1) < _FEW_EMPTY or not has_empty
     if has_empty:
         start = revived(start, n_rows)
         revised = (revised or model).safeguarded(start, data)
     assert revised
-    return Beginning(revised, revised.blurred(start), not has_empty, revives=beginning.revives)
+    return Beginning(revised, revised.blurred(start), bool(is_near), revives=beginning.revives)
 
 
 def _result(

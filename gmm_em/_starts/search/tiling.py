@@ -10,6 +10,7 @@ from gmm_em._starts.search.points import Points
 
 _CENTRES_PER_PART, _ROUNDS = 48, 2
 _DEAR_STEP = 4e6  # Nanoseconds. A search with cheaper steps can afford to find tiles for itself.
+_CLEAR_LOSS = 0.015  # For each row and column. Tiles lose more than this if there are groups.
 _NO_DRAWS = np.empty((0, SEED_TRIES))
 
 
@@ -41,5 +42,6 @@ def tiling(
     dense, spaced = (
         from_owners(points.model, points.subsample, o, n_components) for o in divisions
     )
-    is_cloud = dense.weights @ dense.densities.offsets > spaced.weights @ spaced.densities.offsets
+    lead = dense.weights @ dense.densities.offsets - spaced.weights @ spaced.densities.offsets
+    is_cloud = lead > -_CLEAR_LOSS * dense.means.shape[1]
     return (dense, divisions[0]) if is_cloud else None
