@@ -109,7 +109,7 @@ def _again(
     is_near = np.mean(start.weights * n_rows < 1) < _FEW_EMPTY or not has_empty
     if has_empty:
         start = revived(start, n_rows)
-        revised = (revised or model).safeguarded(start, data)
+        revised = (revised or model).safeguarded(start, data, end.statistics)
     assert revised
     return Beginning(revised, revised.blurred(start), bool(is_near), revives=beginning.revives)
 

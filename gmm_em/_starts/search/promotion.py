@@ -15,7 +15,7 @@ from gmm_em._starts.partitions import from_owners
 from gmm_em._starts.search.points import Points
 from gmm_em._starts.search.trials import Trial
 
-POLISHING, _ROUGH_POLISH = 40, 1e-4  # Steps, and the gain at which a rough fit stops.
+POLISHING, _ROUGH_POLISH = 100, 1e-4  # Steps, and the gain at which a rough fit stops.
 # A larger subsample than this would cost as the final run does, or take too much memory.
 _MOST_OF_ROWS, _MOST_CELLS = 1 / 6, 2**19
 _OF_CHANCE = 0.02  # A subsample's optimum is off by chance, so it is not worth finding closer.
@@ -67,7 +67,8 @@ def promoted(
         rows, n_rows, margin = data.subsample(larger).source, larger, _OF_CHANCE
     else:
         return start
-    model, chance = model.safeguarded(start, data), gain_by_chance(model, start, n_rows)
+    model = model.safeguarded(start, data, model.statistics_of(start) * data.totals.weight)
+    chance = gain_by_chance(model, start, n_rows)
     # These steps cost little, so a run that creeps goes on for longer than the final one would.
     rule = NearOptimum(AUTO_TOL["likelihood"] + margin * chance, chance / 3)
     try:
