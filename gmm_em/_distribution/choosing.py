@@ -37,8 +37,10 @@ def tilts(densities: Densities, block: Block, is_tied: Array) -> Array:
         block._replace(labels=None),
     )
     columns = np.flatnonzero(is_tied & gaps.any(axis=0) & ~gaps.all(axis=0))
+    if not 0 < len(columns) <= _MOST_COLUMNS:
+        return found
     known = passes.evaluate(densities, PROBABILITIES, block)
-    for j in columns if len(columns) <= _MOST_COLUMNS else ():
+    for j in columns:
         seen = block.take(~gaps[:, j])
         seen.rows[:, j], weights = np.nan, seen.row_weights / seen.row_weights.mean()
         wanted, hidden = (

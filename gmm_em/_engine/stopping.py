@@ -77,7 +77,7 @@ class NearOptimum:
 
     def __call__(self, history: list[float], step: Step) -> bool:
         margin = self.margin(len(history), step)
-        has_ended = self._has_levelled(history, margin) or self._is_quiet(history, step, margin)
+        has_ended = self._has_levelled(history, margin) or self._is_quiet(step, margin)
         return has_ended and self.allows(step, margin) and (self.is_near or _has_parted(step))
 
     def margin(self, n_passes: int, step: Step) -> float:
@@ -93,7 +93,7 @@ class NearOptimum:
             or coordinates.least_gain(step.before, step.after, self.coverage) < margin
         )
 
-    def _is_quiet(self, history: list[float], step: Step, margin: float) -> bool:
+    def _is_quiet(self, step: Step, margin: float) -> bool:
         share = _QUIET + _creep(1, step) / 2
         return self.is_near and (
             coordinates.is_unmoved(step.before, step.after)

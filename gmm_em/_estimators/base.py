@@ -248,13 +248,9 @@ class BaseMixture(FittedMixture):
         """For refits to the same rows: the fitted parameters, under the blur that the fit had."""
         start = self._carried_on(plan, data.totals.weight)
         beginning = plan.request(data, plan.model(data)).beginning(start, is_near=True)
-        blur, model = getattr(self, "_stream", {}).get("blur"), beginning.model
-        if (
-            isinstance(model, GaussianModel)
-            and blur is not None
-            and blur.shape == start.means.shape
-        ):
-            model = replace(model, blur=blur) if model.row_weight else model
+        blur, model = self._fitted_blur(), beginning.model
+        if isinstance(model, GaussianModel) and model.row_weight and blur is not None:
+            model = replace(model, blur=blur)
         return beginning._replace(model=model)
 
     def _carried_on(self, plan: Plan, weight: float) -> Parameters:

@@ -23,7 +23,7 @@ def remember_cells(model: Any, data: TrainingData) -> None:
     rows = (block := data.subsample(SMALL_SUBSAMPLE).block).rows
     model._cells = {"support": tuple(Support.of(rows)), "checksum": _checksum(model, rows)}
     if data.shows_gaps and (chooser := _chooser(model, None)):
-        model._cells["tilts"] = tilts(chooser.densities, block, model._stream["blur"].any(axis=0))
+        model._cells["tilts"] = tilts(chooser.densities, block, model._fitted_blur().any(axis=0))
 
 
 def filled_with_means(model: Any, source: Source, limits: Array | None = None) -> Any:
@@ -51,8 +51,7 @@ def imputations(model: Any, source: Source, n_draws: int, seed: int) -> list[Any
 
 def _chooser(model: Any, fit: Parameters | None) -> Chooser | None:
     """None if the model has no tied cells."""
-    blur = getattr(model, "_stream", {}).get("blur")
-    if blur is None or blur.shape != np.shape(model.means_):
+    if (blur := model._fitted_blur()) is None:
         return None
     densities = blurred(fit or model._parameters(), blur).densities
     return Chooser(densities, getattr(model, "_cells", {}).get("tilts", 0 * blur))

@@ -259,6 +259,11 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
             )
         return found._replace(offsets=found.offsets + log_weights)
 
+    def _fitted_blur(self) -> Array | None:
+        """That of the fit's tied cells, (K, d), unless it had none or has since been reshaped."""
+        blur = getattr(self, "_stream", {}).get("blur")
+        return blur if blur is not None and blur.shape == np.shape(self.means_) else None
+
     def _fitted_type(self) -> str:
         return getattr(self, "_fitted_as", [self.covariance_type])[0]
 

@@ -12,6 +12,7 @@ import numpy as np
 from gmm_em._data.blocks import Block
 from gmm_em._data.categories import FROM_DTYPE
 from gmm_em._data.columns import Columns
+from gmm_em._data.sources import NO_WEIGHT
 from gmm_em._data.tables import as_array, as_column, as_frame, is_dask, read_table
 from gmm_em._inference.first_step import FirstStep
 from gmm_em._inference.report import outcome_names
@@ -41,7 +42,7 @@ class Classes(NamedTuple):
         cls, chances: Array, weights: Array, n_components: int, first_step: FirstStep | None
     ) -> Self:
         if not weights.any():
-            raise ValueError("sample_weight must contain at least one non-zero weight.")
+            raise ValueError(NO_WEIGHT)
         are_counts = bool((weights % 1 == 0).all())
         weights = weights if are_counts else weights / weights[weights > 0].mean()
         is_used = np.einsum("i,ik->k", weights, chances) > 0.5
