@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -173,7 +173,7 @@ def as_floats(values: Any, name: str) -> Array:
     return np.asarray(values if is_plain else read_numbers(values, name), np.float64)
 
 
-@cache
+@lru_cache(typed=True)  # Dtypes of different libraries must not be compared.
 def float_type(dtype: Any) -> type[np.floating]:
     """The type of what is made from rows of this dtype, in any library."""
     return np.float32 if str(dtype).lower().endswith(("float32", ">f4")) else np.float64

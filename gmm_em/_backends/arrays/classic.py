@@ -1,7 +1,7 @@
-"""Dense and diagonal covariances on a device. This is the compiled pass's twin.
+"""Dense, shared and diagonal covariances on a device. This is the compiled pass's twin.
 
-If all means lie close to one origin, diagonal and shared distances expand into matrix products
-about it. Otherwise each component is centred on its own mean.
+If all the means lie close to one origin, the distances and the sums are each one matrix product
+with the rows' terms, as in `compiled/terms.py`. Otherwise rows are centred on each mean in turn.
 """
 
 import numpy as np
@@ -27,56 +27,79 @@ class Classic(Way):
         """``centres`` are those of any sums that will be asked for."""
         is_single = densities.in_float32 and block.rows.dtype == namespace(block.rows).float32
         super().__init__(block, densities, is_single and _multiplies_fully(block.rows))
-        self.is_diagonal, self.is_shared = not densities.is_dense, densities.is_shared
-        (n_components, d), origin = densities.means.shape, densities.origin
-        shifts, factors = densities.means - origin, densities.precision_factors
+        (n_components, d), factors = densities.means.shape, densities.precision_factors
+        self.is_diagonal = not densities.is_dense
+        self.is_shared = densities.is_dense and densities.is_shared
+        self.has_origin = centres is not None and len(centres) < n_components
+        self.host_centres = densities.origin if centres is None else centres
+        origin = self.host_centres if self.has_origin else densities.origin
+
+        shifts = densities.means - origin
+        white = shifts * factors if self.is_diagonal else np.matvec(factors, shifts)
+        lengths = np.vecdot(white, white)
+        limit = MOST_MAGNIFIED_IN_FLOAT32 if self.in_float32 else MOST_MAGNIFIED
+        is_full = not (self.is_diagonal or self.is_shared)
+        self.is_expanded = self.has_origin if is_full else lengths.max() < limit
+        self.cells_per_row = n_components * d
+        if self.is_expanded:
+            slopes = np.column_stack([*self._slopes(white, factors), lengths])
+            self.slopes = self.placed(slopes.T)
+            if self.has_origin or centres is None:
+                self.cells_per_row = sum(slopes.shape)
+        self.means, self.factors, self.origin, self.centres = map(
+            self.placed, (densities.means, factors, origin, self.host_centres)
+        )
+
+    def _slopes(self, white_means: Array, factors: Array) -> tuple[Array, Array]:
+        """The distances' coefficients for the linear terms, and for the quadratic ones."""
         if self.is_diagonal:
-            factors = np.broadcast_to(factors, shifts.shape)
-        white = shifts * factors if self.is_diagonal else shifts @ factors[0].T
-        lengths, can_expand = np.square(white).sum(axis=1), self.is_diagonal or self.is_shared
-        self.is_compact = can_expand and lengths.max() < (
-            MOST_MAGNIFIED_IN_FLOAT32 if self.in_float32 else MOST_MAGNIFIED
+            return -2 * white_means * factors, np.broadcast_to(factors**2, white_means.shape)
+        if self.is_shared:
+            return -2 * white_means, np.ones(len(white_means))
+        return -2 * np.vecmat(white_means, factors), (factors.mT @ factors).reshape(
+            len(factors), -1
         )
-        self.is_pooled = can_expand and (centres is None or len(centres) < n_components)
-        is_expanded = self.is_compact and self.is_pooled
-        self.cells_per_row = n_components + d if is_expanded else n_components * d
-        self.host_centres = origin if centres is None else centres
-        slopes = -2 * (white * factors if self.is_diagonal else white)
-        self.means, self.factors, self.origin, self.slopes, self.lengths, self.centres = map(
-            self.placed, (densities.means, factors, origin, slopes, lengths, self.host_centres)
-        )
+
+    def _terms(self, rows: AnyArray) -> AnyArray:
+        """For t = row - origin: t, its products, and 1. A shared covariance whitens t first."""
+        xp, linear = self.xp, rows - self.origin
+        if self.is_diagonal:
+            products = linear * linear
+        elif self.is_shared:
+            linear = linear @ self.factors[0, ...].mT
+            products = xp.sum(linear * linear, axis=1, keepdims=True)
+        else:
+            products = xp.reshape(linear[:, :, None] * linear[:, None, :], (rows.shape[0], -1))
+        return xp.concat([linear, products, xp.ones_like(linear[:, :1])], axis=1)
 
     def deviances(self, chunk: Block) -> AnyArray:
         xp = self.xp
-        if not self.is_compact:
+        if self.is_expanded:
+            self.terms = self._terms(chunk.rows)
+            distances = self.terms @ self.slopes
+        else:
             white = chunk.rows - self.means[:, None, :]
             if self.is_diagonal:
                 white *= self.factors[:, None, :]
             else:
                 white = white @ self.factors.mT
-            distances = xp.sum(white * white, axis=2).mT
-        elif self.is_diagonal:
-            centred = chunk.rows - self.origin
-            distances = (centred * centred) @ (self.factors**2).mT
-            distances += centred @ self.slopes.mT + self.lengths
-        else:
-            white = (chunk.rows - self.origin) @ self.factors[0, ...].mT
-            distances = white @ self.slopes.mT
-            distances += xp.sum(white * white, axis=1, keepdims=True)
-            distances += self.lengths
+            white *= white
+            distances = xp.sum(white, axis=2).mT
         if self.offsets.shape[0] > self.means.shape[0]:  # A bad cell must spoil the background too.
             distances = xp.concat([distances, 0 * distances[:, :1]], axis=1)
         return distances
 
     def sums(self, chunk: Block, responsibilities: AnyArray) -> tuple[AnyArray, ...]:
-        xp = self.xp
-        if self.is_pooled:
-            centred = chunk.rows - self.centres
-            sums = responsibilities.mT @ centred
-            if self.is_diagonal:
-                return sums, responsibilities.mT @ (centred * centred)
+        xp, d = self.xp, chunk.rows.shape[1]
+        if self.has_origin and self.is_shared:
+            centred = chunk.rows - self.origin
             weighted = centred * xp.sum(responsibilities, axis=1, keepdims=True)
-            return sums, (weighted.mT @ centred)[None, ...]
+            return responsibilities.mT @ centred, (weighted.mT @ centred)[None, ...]
+        if self.has_origin:
+            terms = self.terms if self.is_expanded else self._terms(chunk.rows)
+            totals = responsibilities.mT @ terms
+            shape = (-1, d) if self.is_diagonal else (-1, d, d)
+            return totals[:, :d], xp.reshape(totals[:, d:-1], shape)
 
         centred = chunk.rows - self.centres[:, None, :]
         weighted = centred * responsibilities.mT[:, :, None]

@@ -11,7 +11,7 @@ from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._runtime.arrays import AnyArray, Array, as_float64, namespace, to_device
 
-_CHUNK_CELLS = 2**24  # 128 MB a temporary, meant to outlast a launch by far.
+_CHUNK_CELLS = 2**26  # 512 MB a temporary. On an H200, a quarter of this takes up to twice as long.
 _HOST_CELLS = 2**20  # Small enough to be reused, and not fetched from the system each time.
 
 
