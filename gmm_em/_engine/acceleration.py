@@ -10,9 +10,11 @@ from collections import deque
 
 import numpy as np
 
-from gmm_em._distribution.parameters import Parameters
+from gmm_em._backends.records import FitError
+from gmm_em._distribution.parameters import Parameters, is_positive_definite
 from gmm_em._models import coordinates
 from gmm_em._models.protocol import Model
+from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 
@@ -22,6 +24,7 @@ _PLAIN_STEPS = 2  # EM's first steps are long enough as they are.
 _SHORTENINGS = 1, 1 / 3, 1 / 9  # Tried in turn, until a leap lands where the model allows.
 # How a leap's length changes: after a failure, as it recovers, and on the way out of a saddle.
 _RETREAT, _RECOVERY, _SADDLE_STRIDE = 6, 2, 2.5
+_LEAST_KEPT = 0.2  # No weight or variance may leap below this fraction of EM's own value.
 _LONGEST = 1e4  # In EM steps.
 _NUMBERS_PER_COLUMN = 300  # A dot product this long wakes BLAS's threads as a column does.
 
@@ -36,28 +39,47 @@ class Accelerator:
 
     # A wild value can spoil a leap, which is dropped.
     @np.errstate(over="ignore", invalid="ignore")
-    def leap(self, before: Parameters, after: Parameters) -> Parameters | None:
-        """Learn from an EM step, and propose where to go instead of ``after``."""
+    def leap(self, step: Step) -> Parameters | None:
+        """Learn from an EM step, and propose where to go instead of its end."""
         self.n_seen += 1
         if self.n_seen < _PLAIN_STEPS:
             return None
-        position, target = coordinates.flatten(before), coordinates.flatten(after)
-        with serial_blas(max(before.means.shape[1], len(position) / _NUMBERS_PER_COLUMN)):
-            step, coverage = target - position, self.model.coverage
-            stride = step if coverage is None else coordinates.scoring_step(before, step, coverage)
-            slopes = np.array([coordinates.gradient(before, step), stride])
-            self._remember(position, slopes)
+        before, change, coverage = step.before, step.change, self.model.coverage
+        with serial_blas(max(before.means.shape[1], len(change) / _NUMBERS_PER_COLUMN)):
+            stride = (
+                change if coverage is None else coordinates.scoring_step(before, change, coverage)
+            )
+            slopes = np.array([step.gradient, stride])
+            self._remember(step.position, slopes)
             if self.n_seen == _PLAIN_STEPS:
                 return None
-            beyond = self._newton_step(slopes) * max(self.stretch, 1) - step
-            if not beyond @ slopes[0] > 0:
+            beyond = self._newton_step(slopes) * max(self.stretch, 1) - change
+            if not beyond @ step.gradient > 0:
                 return None
+        end = step.position + change
         for shortening in _SHORTENINGS:
-            landing = target + beyond * (shortening * min(self.stretch, 1))
-            if parameters := coordinates.unflatten(landing, after, self.model):
-                return parameters
+            if found := self._landing(
+                end + beyond * (shortening * min(self.stretch, 1)), step.after
+            ):
+                return found
         self.retreat()
         return None
+
+    def _landing(self, position: Array, near: Parameters) -> Parameters | None:
+        """Parameters that the model allows at this position, unless it is too far from ``near``."""
+        weights, means, covariances, levels = coordinates.parts(position, near)
+        if (weights < _LEAST_KEPT * near.weights).any():
+            return None
+        if self.model.noise and 1 - weights.sum() < _LEAST_KEPT * near.noise_weight:
+            return None
+        if not is_positive_definite(covariances - _LEAST_KEPT * near.covariances):
+            return None
+        if near.levels is not None:
+            near = near._replace(levels=np.maximum(levels, _LEAST_KEPT * near.levels))
+        try:
+            return self.model.nearest(weights, means, covariances, near)
+        except FitError:
+            return None
 
     def retreat(self) -> None:
         """The last leap went too far."""

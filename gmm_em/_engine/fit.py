@@ -14,7 +14,8 @@ from gmm_em._engine.run import Run
 from gmm_em._engine.start import Beginning, Start
 from gmm_em._engine.stopping import Stopping
 from gmm_em._models.degeneracy import revived
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
+from gmm_em._models.step import Step
 
 _MOST_REVISIONS = 2  # Of the safeguards. Most runs need none.
 _FEW_EMPTY = 0.02  # Of the components.

@@ -11,7 +11,8 @@ from gmm_em._backends.shortlists import Shortlisted
 from gmm_em._data.sources import Source
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.acceleration import Accelerator
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
+from gmm_em._models.step import Step
 
 _SHARP_STEPS = 3  # Missing cells were completed under the blur, which takes some steps to forget.
 
@@ -44,7 +45,7 @@ def iterate(
     step = em_step(source, model, start)
     while True:
         yield step
-        if accelerator and (leap := accelerator.leap(step.before, step.after)):
+        if accelerator and (leap := accelerator.leap(step)):
             with suppress(FitError):
                 landing = em_step(source, model, leap)
                 if landing.objective >= step.objective:

@@ -11,7 +11,8 @@ from gmm_em._backends.statistics import Statistics
 from gmm_em._data.sources import Source
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.regrouping import Fitter, regrouped, surprised
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
+from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 

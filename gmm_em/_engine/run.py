@@ -8,7 +8,8 @@ from gmm_em._engine.acceleration import Accelerator
 from gmm_em._engine.loop import Rows, iterate
 from gmm_em._engine.stopping import Rule, is_top
 from gmm_em._models import coordinates
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
+from gmm_em._models.step import Step
 
 
 class Run:

@@ -16,7 +16,8 @@ class Beginning(NamedTuple):
     parameters: Parameters
     is_near: bool = False  # Known to lie near an optimum, and not at a saddle.
     history: Sequence[float] = ()  # What a warm start's first step is compared with.
-    is_settled: bool = False  # Its groups are not to be moved, so one step is enough.
+    #: One step that gains less than this, per row, ends the run. If infinite, any step does.
+    last_gain: float = 0.0
     revives: bool = False  # Whether a component that ends empty is to be started again elsewhere.
 
 

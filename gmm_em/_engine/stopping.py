@@ -1,5 +1,6 @@
 """When to stop EM."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,8 @@ from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning
 from gmm_em._models import coordinates
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
+from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array, namespace
 
 #: Given the objective at each pass so far and the last step, whether to stop.
@@ -28,6 +30,7 @@ ROUGH_MARGIN = 1e-3
 # times the components, until at this product it is this share of what chance alone gains a fit.
 _CREEP, _OF_CHANCE = 240, 0.25
 _LEEWAY = 0.02  # Of that gain, from the first pass on, in a wide table.
+_UNMOVED = 1e-22
 _ALIKE = 0.1  # In squared deviations, or in log-density.
 # Of the margin. One step that gains less shows convergence: after a search, and in any run.
 _QUIET, _STILL = 0.01, 1e-4
@@ -49,14 +52,19 @@ class Stopping(NamedTuple):
             return partial(_small_relative_change, tol)
         if self.tol is not None:
             return partial(_small_change, tol)
-        if beginning.is_settled:
+        if beginning.last_gain == math.inf:
             return lambda history, step: True
         chance = gain_by_chance(model, beginning.parameters, source.totals.n_counted)
         has_factors = model.geometry is FACTORS  # Its gains cannot be foreseen from one step.
         is_loose = has_factors or coordinates.is_wide(beginning.parameters)
         margin, is_near = self.margin + is_loose * _LEEWAY * chance, beginning.is_near
         return NearOptimum(
-            margin, chance, is_near and not has_factors, model.coverage, self.accelerate
+            margin,
+            chance,
+            is_near and not has_factors,
+            model.coverage,
+            self.accelerate,
+            beginning.last_gain,
         )
 
 
@@ -74,6 +82,7 @@ class NearOptimum:
     is_near: bool = False  # The start is at no saddle, so one tiny step is enough.
     coverage: Array | None = None
     is_accelerated: bool = True  # Plain EM is slow wherever components overlap.
+    last_gain: float = 0.0
 
     def __call__(self, history: list[float], step: Step) -> bool:
         margin = self.margin(len(history), step)
@@ -88,17 +97,13 @@ class NearOptimum:
 
     def allows(self, step: Step, margin: float) -> bool:
         """Steps in a scarce column gain next to nothing, however far they have to go."""
-        return (
-            self.coverage is None
-            or coordinates.least_gain(step.before, step.after, self.coverage) < margin
-        )
+        return self.coverage is None or step.scoring_gain(self.coverage) < margin
 
     def _is_quiet(self, step: Step, margin: float) -> bool:
-        share = _QUIET + _creep(1, step) / 2
-        return self.is_near and (
-            coordinates.is_unmoved(step.before, step.after)
-            or coordinates.least_gain(step.before, step.after) < share * margin
-        )
+        limit = max(self.is_near * (_QUIET + _creep(1, step) / 2) * margin, self.last_gain)
+        if not limit:
+            return False
+        return step.least_gain < limit
 
     def _has_levelled(self, history: list[float], margin: float) -> bool:
         if len(history) < 3:
@@ -114,10 +119,11 @@ class NearOptimum:
 def _has_parted(step: Step) -> bool:
     """A random start has all its components alike. That is a saddle, which EM is slow to leave."""
     fit = step.after
-    if len(fit.weights) == 1 or fit.levels is not None or coordinates.is_unmoved(step.before, fit):
+    if len(fit.weights) == 1 or fit.levels is not None:
         return True
-    distances = np.square(fit.means - fit.means[0]) / fit.variances
-    return bool(distances.max() + np.ptp(fit.peaks) > _ALIKE)
+    apart = (np.square(fit.means - fit.means[0]) / fit.variances).max() + np.ptp(fit.peaks)
+    moved = (np.square(fit.means - step.before.means) / fit.variances).max()
+    return bool(apart > _ALIKE or moved < _UNMOVED)
 
 
 def _creep(n_passes: int, step: Step) -> float:

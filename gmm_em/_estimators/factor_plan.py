@@ -1,5 +1,6 @@
 """The plan for ``covariance_type="factor"``."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,7 +36,7 @@ class FactorPlan(Plan):
 
     def start(self, request: StartRequest, resumed: Beginning | None = None) -> Start:
         if resumed:
-            return Ready(resumed._replace(is_settled=self.effort.is_rough))
+            return Ready(resumed._replace(last_gain=math.inf if self.effort.is_rough else 0.0))
         # The search sees a wide table in a few directions. The other starts see every column.
         is_searched = self.init is None and self.given.means is None
         floor = Floor(request.data.remembered(measure_floor if is_searched else residual_floor))

@@ -27,8 +27,9 @@ from gmm_em._models.floor import (
     measure_floor,
 )
 from gmm_em._models.gaussian import GaussianModel
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
 from gmm_em._models.regularisers import Floor, StackedFloor
+from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.warning import warn
 from gmm_em._starts.partitions import partition_statistics

@@ -6,7 +6,7 @@ from gmm_em._data.training import SMALL_SUBSAMPLE, TrainingData
 from gmm_em._distribution.geometry import EMPTY, Geometry
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.covariance_models import CovarianceModel
-from gmm_em._models.protocol import Step
+from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array
 
 _EMPTY = 0.5  # Rows.

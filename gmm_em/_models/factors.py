@@ -17,8 +17,9 @@ from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._models.covariance_models import LowRank
 from gmm_em._models.degeneracy import describe_idle_components
 from gmm_em._models.floor import measure_floor
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
 from gmm_em._models.regularisers import Regulariser
+from gmm_em._models.step import Step
 from gmm_em._models.ties import ties_in
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas

@@ -21,9 +21,10 @@ from gmm_em._models.floor import floor_for_rare_clusters
 from gmm_em._models.given import NOTHING_FIXED, Fixed
 from gmm_em._models.levels import LevelModel
 from gmm_em._models.prior import PseudoRows
-from gmm_em._models.protocol import Model, Step
+from gmm_em._models.protocol import Model
 from gmm_em._models.regularisers import Floor, Regulariser
 from gmm_em._models.safeguards import find_blur, subsample_for
+from gmm_em._models.step import Step
 from gmm_em._models.ties import blurred
 from gmm_em._runtime.arrays import Array
 

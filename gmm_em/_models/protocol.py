@@ -1,7 +1,7 @@
 """What the engine needs of a model."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from typing import Self
 
 from gmm_em._backends.records import Densities
 from gmm_em._backends.statistics import Statistics
@@ -13,16 +13,8 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._models.covariance_models import CovarianceModel
 from gmm_em._models.levels import LevelModel
 from gmm_em._models.regularisers import Regulariser
+from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array
-
-
-class Step(NamedTuple):
-    """One iteration of EM."""
-
-    before: Parameters
-    statistics: Statistics  # under `before`
-    after: Parameters
-    objective: float  # per row
 
 
 class Model(ABC):

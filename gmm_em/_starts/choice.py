@@ -12,7 +12,7 @@ from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning, Start
 from gmm_em._models.floor import measure_floor
 from gmm_em._models.given import NOTHING_GIVEN
-from gmm_em._models.safeguards import holds_answers, subsample_for
+from gmm_em._models.safeguards import subsample_for
 from gmm_em._models.variational import VariationalModel
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.named import NamedStarts
@@ -89,13 +89,11 @@ class Searched(Dividing):
         request = self.request
         free = request.holding(NOTHING_GIVEN, has_noise=True)
         search = Search(request.data, free, request.n_components, self.effort)
-        start = search.start(request.generator, request.n_init)
+        start, last_gain = search.start(request.generator, request.n_init)
         if request.given.n_given:
             return request.beginning(matched_to_given(start, request.given, search.subsample))
         beginning = request.beginning(start, is_near=True)
-        return beginning._replace(
-            is_settled=holds_answers(request.data), revives=not request.data.totals.n_labelled
-        )
+        return beginning._replace(last_gain=last_gain, revives=not request.data.totals.n_labelled)
 
     def division(self, attempt: int) -> tuple[Subsample, Array]:
         request = self.request

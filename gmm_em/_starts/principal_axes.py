@@ -40,7 +40,7 @@ class FromAxes(Start):
                 request.model, subsample, owners, request.n_components, self.n_factors
             )
         return request.beginning(start)._replace(
-            is_settled=self.is_rough, revives=not request.data.totals.n_labelled
+            last_gain=math.inf if self.is_rough else 0.0, revives=not request.data.totals.n_labelled
         )
 
     def order(self, parameters: Parameters) -> Array:

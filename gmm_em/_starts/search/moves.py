@@ -97,3 +97,14 @@ def _losses(trial: Trial) -> tuple[Array, Array, Array]:
     losses = np.minimum(losses, left[a] + 1e-3 * np.abs(losses))
     by_chance = points.chance_gains(weights)
     return a, b, losses - (by_chance[a] + by_chance[b] - points.chance_gains(totals)) / points.total
+
+
+def has_spare(trial: Trial) -> bool:
+    """Whether some component gains less than AIC would charge for it."""
+    points, n_components = trial.points, len(trial.means)
+    if n_components <= max(len(points.subsample.classes), 1):
+        return False
+    whole = trial.as_gaussian().climb(ROUND)  # Heavy tails would gain from halving any group.
+    fewer = merged(whole, n_components - 1)[0].climb(ROUND)
+    n_parameters = points.model.count_parameters(n_components, points.rows.shape[1])
+    return whole.log_likelihood - fewer.log_likelihood < n_parameters / n_components

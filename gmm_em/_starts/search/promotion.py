@@ -23,7 +23,7 @@ _LEAST_OVERLAP = 0.005  # With less, two steps on all the rows are enough from a
 _MOST_STEPS = 100
 
 
-def polished(trial: Trial, is_rough: bool) -> Parameters:
+def polished(trial: Trial, is_rough: bool, last_gain: float = 0.0) -> Parameters:
     """The trial's groups as the model's own Gaussians, in the rows' own units."""
     points, n_components = trial.points, len(trial.means)
     model, subsample = points.model, points.subsample
@@ -32,6 +32,7 @@ def polished(trial: Trial, is_rough: bool) -> Parameters:
         return from_owners(model, subsample, owners, n_components)
     is_final = subsample.is_everything and not is_rough
     margin = AUTO_TOL["likelihood"] if is_final else _ROUGH_POLISH * n_components
+    margin = max(margin, last_gain)
     trial = trial.as_gaussian().climb(points.budget.limited(POLISHING), margin)
     if trial.score == -np.inf:
         return from_owners(model, subsample, owners, n_components)
@@ -50,7 +51,12 @@ def polished(trial: Trial, is_rough: bool) -> Parameters:
 
 
 def promoted(
-    data: TrainingData, points: Points, start: Parameters, owners: Array, overlap: float = 1.0
+    data: TrainingData,
+    points: Points,
+    start: Parameters,
+    owners: Array,
+    overlap: float = 1.0,
+    last_gain: float = 0.0,
 ) -> Parameters:
     """Take the start near its optimum, by steps that cost much less than the final run's."""
     model, subsample, n_rows = points.model, points.subsample, data.totals.n_rows
@@ -70,7 +76,11 @@ def promoted(
     model = model.safeguarded(start, data, model.statistics_of(start) * data.totals.weight)
     chance = gain_by_chance(model, start, n_rows)
     # These steps cost little, so a run that creeps goes on for longer than the final one would.
-    rule = NearOptimum(AUTO_TOL["likelihood"] + margin * chance, chance / 3)
+    rule = NearOptimum(
+        AUTO_TOL["likelihood"] + margin * chance,
+        chance / 3,
+        last_gain=last_gain,
+    )
     try:
         step = Run(rows, model, model.blurred(start), accelerate=True).finish(rule, _MOST_STEPS)
     except FitError:  # The exact steps may cope, or will say what is wrong.

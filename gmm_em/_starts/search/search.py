@@ -3,6 +3,7 @@
 A search may use any device that helps, since it hands over only a start.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 from gmm_em._starts.partitions import from_owners
 from gmm_em._starts.search.budget import Budget, Effort
+from gmm_em._starts.search.moves import has_spare
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.points import GAUSSIAN, HEAVY_TAILS, Points
 from gmm_em._starts.search.promotion import POLISHING, polished, promoted
@@ -25,6 +27,10 @@ from gmm_em._starts.search.spikes import spare_given_to_spike
 from gmm_em._starts.search.tiling import tiling
 from gmm_em._starts.search.trials import Trial
 
+# Per row. A step that gains less ends the fit: among separate groups EM converges at once, and a
+# spare component only follows noise.
+_GAIN_WHEN_APART, _GAIN_WITH_SPARE = 1e-5, 2e-4
+_OF_CHANCE = 0.01
 _ONE_CLOUD, _FEW = 0.8, 10  # So much weight lies in one component out of so many.
 
 
@@ -39,21 +45,33 @@ class Search:
         freedom = HEAVY_TAILS if self.effort.wants_groups else GAUSSIAN
         return Points(self.subsample, self.model, self.n_components, self.budget, freedom)
 
-    def start(self, rng: np.random.Generator, n_searches: int = 1) -> Parameters:
-        """Parameters near the optimum of all the rows."""
+    def start(self, rng: np.random.Generator, n_searches: int = 1) -> tuple[Parameters, float]:
+        """Parameters near the optimum of all the rows, and the gain at which a run may stop."""
         data, model, n_components = self.data, self.model, self.n_components
         if n_components == 1 and not model.noise:
-            return from_owners(model, self.subsample, np.zeros(len(self.subsample.weights)), 1)
+            return from_owners(model, self.subsample, np.zeros(len(self.subsample.weights)), 1), 0
         with serial_blas():
             if tiles := tiling(self.points, n_components, rng):
-                return promoted(data, self.points, *tiles)
+                return promoted(data, self.points, *tiles), 0
             winner = self._best(rng, n_searches)
-            start = spare_given_to_spike(winner) or polished(winner, self.effort.is_rough)
+            last_gain = self._last_gain(winner)
+            start = spare_given_to_spike(winner) or polished(
+                winner, self.effort.is_rough, last_gain
+            )
             if holds_answers(data):
-                return start
-            start = promoted(data, self.points, start, winner.owners, winner.overlap)
-            return adopt_outliers(data, self.points, start, rng)
+                return start, math.inf
+            start = promoted(data, self.points, start, winner.owners, winner.overlap, last_gain)
+            return adopt_outliers(data, self.points, start, rng), last_gain
 
+    def _last_gain(self, winner: Trial) -> float:
+        """A step that gains less than this, per row, has left nothing that is worth another."""
+        if winner.is_apart:
+            return _GAIN_WHEN_APART
+        if not (self.effort.wants_groups and has_spare(winner)):
+            return 0.0
+        # A component that is spare in the subsample may not be among all the rows.
+        size = self.model.count_parameters(self.n_components, winner.means.shape[1])
+        return min(_GAIN_WITH_SPARE, _OF_CHANCE * size / (2 * self.data.totals.n_counted))
     def division(self, rng: np.random.Generator, n_searches: int = 1) -> Array:
         """Only the component of each row of the subsample."""
         labels = self.subsample.block.labels

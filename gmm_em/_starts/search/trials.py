@@ -31,7 +31,7 @@ class Trial:
     offsets: Array
     level_roots: Array
     forced: Array  # Each row's component in the next step, or -1 to leave that to the model.
-    score: float = -math.inf  # The last step's log-likelihood, up to a constant.
+    log_likelihood: float = -math.inf  # In the last step, up to a constant.
     n_steps: int = 0
 
     @classmethod
@@ -94,11 +94,14 @@ class Trial:
             (self.weights, self.means, self.factors),
             settings,
         )
-        self.score, n_taken = climb(*arguments, n_steps, least_gain, self._by_row)
-        self.score -= points.chance_gains(self.weights[: len(self.means)]).sum()
+        self.log_likelihood, n_taken = climb(*arguments, n_steps, least_gain, self._by_row)
         self.forced, self.n_steps = _NOT_FORCED, self.n_steps + n_taken
         self.__dict__.pop("owners", None)
         return self
+
+    @property
+    def score(self) -> float:
+        return self.log_likelihood - self.points.chance_gains(self.weights[: len(self.means)]).sum()
 
     @cached_property
     def owners(self) -> Array:
