@@ -135,7 +135,8 @@ def completed(densities: Densities, block: Block) -> AnyArray:
 
 def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -> AnyArray:
     backend = _backend_for(block, densities)
-    out, log_likelihood = backend.evaluate(block._replace(weights=None), densities, centres, wanted)
+    unweighted = block if block.weights is None else block._replace(weights=None)
+    out, log_likelihood = backend.evaluate(unweighted, densities, centres, wanted)
     if not log_likelihood > _FAR:
         check_cells(block.counted().rows)
         xp = namespace(out)

@@ -32,7 +32,8 @@ class Columns(NamedTuple):
     @property
     def feature_names(self) -> tuple[Any, ...] | None:
         """As in scikit-learn, only text counts as names."""
-        return self.names if all(isinstance(name, str) for name in self.names or ()) else None
+        is_text = self.names is not None and all(isinstance(name, str) for name in self.names)
+        return self.names if is_text else None
 
     @property
     def whole(self) -> Columns:

@@ -102,15 +102,16 @@ class Subsample(Remembering):
     @cached_property
     def units(self) -> tuple[Array, Array]:
         """Each column's centre and spread, which a few wild rows cannot move."""
-        ordered = np.sort(self.filled, axis=0)
-        n = len(ordered)
+        ordered = np.array(self.filled.T, order="C")
+        ordered.sort()
+        n = ordered.shape[1]
         cut = min(max(n // _TRIMMED, 1), (n - 1) // 3)
-        centre, low, high = ordered[[n // 2, cut, n - 1 - cut]]
+        centre, low, high = ordered.T[[n // 2, cut, n - 1 - cut]]
         with np.errstate(over="ignore"):  # EM will report it.
-            ranges = ordered[-1] - ordered[0]
-            tame = np.clip(ordered, low, high, out=ordered)
-            tame -= centre
-            spread = tame.std(axis=0)
+            ranges = ordered[:, -1] - ordered[:, 0]
+            tame = ordered.clip(low[:, None], high[:, None], out=ordered)
+            tame -= centre[:, None]
+            spread = tame.std(axis=1)
         noise = _NOISE * np.abs(centre)
         if (is_flat := spread <= noise).any():  # Nearly or wholly constant.
             spread[is_flat] = np.where(ranges > noise, ranges / _RANGE_IN_SPREADS, np.inf)[is_flat]
@@ -118,7 +119,8 @@ class Subsample(Remembering):
 
     def standardise(self, rows: Array) -> Array:
         centre, spread = self.units
-        points = rows - centre  # In place from here, since a subsample can be large.
+        # NumPy is quickest along whole columns. In place from here, since a subsample can be large.
+        points = np.subtract(rows, centre, order="F")
         # Rounding makes the result, and so each tie in k-means, the same in any units.
         points /= spread / _GRAIN
         np.rint(points, out=points)
@@ -161,19 +163,20 @@ class Subsample(Remembering):
         return np.empty(0, np.int64) if labels is None else np.unique(labels[labels >= 0])
 
     def class_means(self, points: Array) -> Array:
-        means = [points[self.block.labels == k].mean(axis=0) for k in self.classes]
-        return np.reshape(means, (len(means), points.shape[1]))
+        means = np.empty((len(self.classes), points.shape[1]))
+        for line, k in enumerate(self.classes):
+            means[line] = points[self.block.labels == k].mean(axis=0)
+        return means
 
 
 @np.errstate(all="ignore")  # EM will report a bad cell.
 def in_standard_order(block: Block, repeats: bool) -> Block:
     """Sorted by a key that does not depend on units. If asked, weights become repeated rows."""
-    cells = np.column_stack(
-        [part for part in (block.rows, block.codes, block.labels) if part is not None]
-    )
-    cells = cells - np.fmin.reduce(cells)
-    cells = np.fmax(cells / np.fmax.reduce(cells), -1)
-    order = np.vecdot(cells, np.sqrt(np.arange(cells.shape[1]) + np.pi)).argsort(kind="stable")
+    parts = block.rows, block.codes, block.labels
+    columns = np.array(np.vstack([part.T for part in parts if part is not None]), order="C")
+    columns -= np.fmin.reduce(columns, axis=1, keepdims=True)
+    columns = np.fmax(columns / np.fmax.reduce(columns, axis=1, keepdims=True), -1)
+    order = weighted_sum(np.sqrt(np.arange(len(columns)) + np.pi), columns).argsort(kind="stable")
     if repeats and block.weights is not None:
         order, block = order.repeat(block.weights[order].astype(int)), block._replace(weights=None)
     return block.take(order)

@@ -63,7 +63,7 @@ def read_table(
         rows, columns = (_read_array if frame is None else _read_frame)(numeric, expected)
     if rows.shape[0] < min_rows or cells.shape[1] == 0:
         check_array(np.empty(cells.shape), ensure_all_finite=False, ensure_min_samples=min_rows)
-    columns = columns._replace(categories=categories)
+    columns = Columns(columns.names, columns.units, categories)
     per_row = _read_weights(weights, rows), _read_labels(labels, rows)
     header = frame.to_native() if frame is not None else cells if categories else rows
     return Table(Block(rows, *per_row, 0, codes, columns.n_levels), columns, header)

@@ -60,7 +60,8 @@ class TrainingData(Remembering):
     def _draw(self, size: int) -> Block:
         """With enough rows that observe any scarce column."""
         block = self.source.subsample(size, self._favour)
-        if self._favour is None and np.isnan(block.rows).mean(axis=0).max(initial=0) > 1 - SCARCE:
+        is_gap = np.isnan(block.rows)
+        if self._favour is None and is_gap.any() and is_gap.mean(axis=0).max() > 1 - SCARCE:
             chances = np.where(self._observed < SCARCE, ENOUGH_CELLS / self.summary.counts, 0)
             self._favour = partial(_chance_by_observed_cells, chances)
             return self._draw(size)

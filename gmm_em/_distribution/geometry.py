@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gmm_em._backends import compiled, lapack
+from gmm_em._backends import lapack
 from gmm_em._backends.factoring import factored
 from gmm_em._backends.records import Densities
 from gmm_em._data.tables import as_floats
@@ -19,7 +19,6 @@ from gmm_em._runtime.threads import serial_blas
 
 _ASYMMETRY = 1e-5  # Of a correlation. It lets through matrices that were once float32.
 _MOST_CELLS = 2**20  # In a temporary.
-_FEW_ROWS = 32  # So few do not pay for copying the factors to read them in order.
 
 
 class Geometry(ABC):
@@ -139,10 +138,6 @@ class Geometry(ABC):
         """scikit-learn's ``precisions_cholesky_``."""
         raise NotImplementedError
 
-    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
-        """The precision factors and their diagonals, from any C with C C' = precision."""
-        raise NotImplementedError
-
 
 class Dense(Geometry):
     name, is_dense = "full", True
@@ -211,15 +206,6 @@ class Dense(Geometry):
     def cholesky(self, precision_factors: Array) -> Array:
         return precision_factors.mT
 
-    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
-        cholesky = np.ascontiguousarray(cholesky)
-        factors = cholesky.mT
-        if not compiled.matrices.is_lower_triangular(cholesky):  # A QL factorisation makes it so.
-            factors = np.linalg.qr(factors[:, :, ::-1]).R[:, ::-1, ::-1]
-        if n_rows > _FEW_ROWS:
-            factors = np.ascontiguousarray(factors)
-        return factors, factors.diagonal(0, 1, 2)
-
 
 class Shared(Dense):
     name, is_shared = "tied", True
@@ -287,9 +273,6 @@ class Diagonal(Geometry):
 
     def cholesky(self, precision_factors: Array) -> Array:
         return precision_factors
-
-    def from_cholesky(self, cholesky: Array, n_rows: float) -> tuple[Array, Array]:
-        return cholesky, cholesky
 
 
 class Spherical(Diagonal):

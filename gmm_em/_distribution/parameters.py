@@ -5,12 +5,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gmm_em._backends import compiled
 from gmm_em._backends.factoring import factored
-from gmm_em._backends.records import LOG_ROOT_2PI, Densities, FitError
+from gmm_em._backends.records import Densities, FitError, stacked
 from gmm_em._distribution.geometry import Geometry
 from gmm_em._runtime.arrays import Array
 
 LEAST_WEIGHT = 1e-300  # That of an empty component; its logarithm is finite.
+_FEW_ROWS = 32  # So few do not pay for copying the factors to read them in order.
 _OVERFLOWING = 1e300
 
 
@@ -89,18 +91,23 @@ class Parameters(NamedTuple):
 
 
 def densities_from_cholesky(
-    log_weights: Array, means: Array, cholesky: Array, geometry: Geometry, n_rows: float = math.inf
+    log_weights: Array, means: Array, cholesky: Array, n_rows: float = math.inf
 ) -> Densities:
-    """From a stack such as `precisions_cholesky_`, for scoring so many rows."""
-    factors, scales = geometry.from_cholesky(cholesky, n_rows)
-    log_scales = np.log(np.abs(scales)).sum(axis=1) * (means.shape[1] // scales.shape[1])
-    offsets = log_weights + (log_scales - means.shape[1] * LOG_ROOT_2PI)
-    if not (math.isfinite(offsets.max()) and math.isfinite(means.sum())):
+    """For scoring so many rows, from a stack of any C for which C C' is the precision."""
+    cholesky, offsets = np.ascontiguousarray(cholesky), np.empty(len(means))
+    is_dense = cholesky.ndim == 3
+    if is_dense and not compiled.matrices.is_upper_triangular(cholesky):
+        triangles = np.linalg.qr(cholesky.mT[:, :, ::-1]).R  # Reversed, this is a QL factorisation.
+        cholesky = np.ascontiguousarray(triangles[:, ::-1, ::-1].mT)
+    if not compiled.matrices.find_offsets(log_weights, means, stacked(cholesky), offsets):
         raise ValueError(
             "The model's weights_, means_ or precisions_cholesky_ hold a negative weight, "
             "NaN or infinity."
         )
-    return Densities(offsets, means, factors)
+    factors = cholesky.mT if is_dense else cholesky
+    return Densities(
+        offsets, means, np.ascontiguousarray(factors) if n_rows > _FEW_ROWS else factors
+    )
 
 
 def is_positive_definite(stack: Array) -> bool:

@@ -246,11 +246,11 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
     @np.errstate(divide="ignore", invalid="ignore")  # A bad value is reported by name.
     def _gaussians(self, log_weights: Array | None, n_rows: float = math.inf) -> Densities:
         """With the model's own weights, unless others are given."""
-        _, means, stack, geometry = self._read("precisions_cholesky_")
+        weights, means, stack, geometry = self._read("precisions_cholesky_")
         if log_weights is None:
-            log_weights = self._log_weights() - self._uncertainty_penalties()
+            log_weights = self._log_weights(weights)
         if geometry is not FACTORS:
-            return densities_from_cholesky(log_weights, means, stack, geometry, n_rows)
+            return densities_from_cholesky(log_weights, means, stack, n_rows)
         found = FACTORS.densities(np.ones(len(means)), means, stack)
         if not (found and math.isfinite(log_weights.max() + means.sum())):
             raise ValueError(
@@ -277,8 +277,9 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
             raise ValueError(f"category_probabilities_ should be probabilities of shapes {shapes}.")
         return np.maximum(np.hstack(columns), LEAST_WEIGHT)
 
-    def _log_weights(self) -> Array:
-        return np.log(as_floats(self.weights_, "weights_"))
+    def _log_weights(self, weights: Array) -> Array:
+        """Less any penalties for uncertainty."""
+        return np.log(weights)
 
     def _uncertainty_penalties(self) -> Array | float:
         """What is taken off each component's log-density because its parameters are uncertain."""
@@ -363,14 +364,14 @@ class FittedMixture(FollowedMixin, ResponsibilitiesMixin, DensityMixin, BaseEsti
 
     def _geometry(self, name: str) -> Geometry:
         """That of the fit, though covariance_type may have been set for the next."""
-        if np.shape(self.means_)[1] == 0:
+        n_components, d = np.shape(self.means_)
+        if d == 0:
             return EMPTY
         if "loadings_" in vars(self):
             return FACTORS
-        if hasattr(self, "_fitted_as"):
-            geometry = covariance_model(self._fitted_as[0]).geometry
-            if np.shape(getattr(self, name)) == geometry.public_shape(*np.shape(self.means_)):
-                return geometry
+        geometry = covariance_model(self._fitted_type()).geometry
+        if np.shape(getattr(self, name)) == geometry.public_shape(n_components, d):
+            return geometry
         return covariance_model(self.covariance_type).geometry
 
     def _dtype(self) -> type[np.floating]:

@@ -143,8 +143,8 @@ class VariationalGaussianMixture(BaseMixture):
         scale = prior.scale[0].astype(dtype)
         self.covariance_prior_ = scale[0] if model.geometry is SPHERICAL else scale
 
-    def _log_weights(self) -> Array:
-        return self._posterior().log_weights()
+    def _log_weights(self, weights: Array) -> Array:
+        return self._posterior().log_weights() - self._uncertainty_penalties()
 
     def _uncertainty_penalties(self) -> Array:
         return self._posterior().uncertainty_penalties(np.shape(self.means_)[1])

@@ -1,7 +1,5 @@
 """The little that must be said about arrays of other libraries."""
 
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -67,14 +65,6 @@ def weighted_sum(weights: AnyArray, rows: AnyArray) -> AnyArray:
     return np.einsum("i,ij->j", weights, rows) if isinstance(rows, np.ndarray) else weights @ rows
 
 
-def default_errstate[**Arguments, Value](
-    function: Callable[Arguments, Value],
-) -> Callable[Arguments, Value]:
-    """Run under NumPy's default error handling. Densities underflow as a matter of course."""
-
-    @wraps(function)
-    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
-        with np.errstate(divide="warn", over="warn", under="ignore", invalid="warn"):
-            return function(*args, **kwargs)
-
-    return wrapper
+#: Decorates a function to run under NumPy's default error handling, whatever the user has set.
+#: Densities underflow as a matter of course.
+default_errstate = np.errstate(divide="warn", over="warn", under="ignore", invalid="warn")

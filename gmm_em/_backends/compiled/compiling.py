@@ -14,8 +14,10 @@ from typing import Any, ClassVar
 import numba
 import numpy as np
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from gmm_em._backends.compiled.pipeline import Pipeline
 from gmm_em._runtime.imports import eager_imports
@@ -77,6 +79,13 @@ def writes(ndim: int, dtype: Any = types.float64) -> Any:
     return types.Array(dtype, ndim, "C")
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it can compile, which takes a tenth of a second."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 @dataclass
 class Kernel:
     """A function that Python calls, and its only signature.
@@ -113,7 +122,7 @@ class Kernel:
         jit = partial(numba.njit, function, **_OPTIONS, nogil=True)
         dispatcher = jit()
         with suppress(OSError, RuntimeError):  # A cache that fails must cost only time.
-            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(function)
             with _verified_cache(Path(dispatcher.stats.cache_path), function.__qualname__):
                 dispatcher.compile(self.signature)
         if not dispatcher.signatures:

@@ -114,19 +114,39 @@ def factor(
             if not cholesky(covariances, k, nothing, upper):
                 return False
             invert_transpose(upper, lower, factors, k)
-        total, product = 0.0, 1.0
-        for j in range(d):
-            if n_lines == 1:
-                put(factors, (k, 0, j), 1.0 / math.sqrt(at(covariances, (k, 0, j))))
-            product *= at(factors, (k, j if n_lines > 1 else 0, j))
-            if j == d - 1 or not 1e-100 < product < 1e100:  # Few logarithms, and no overflow.
-                total, product = total + math.log(product), 1.0
-        if not -math.inf < total < math.inf:
+        for j in range(d if n_lines == 1 else 0):
+            put(factors, (k, 0, j), 1.0 / math.sqrt(at(covariances, (k, 0, j))))
+        peak = log_peak(factors, k, n_features)
+        if not -math.inf < peak < math.inf:
             return False
-        peak = (total / d - LOG_ROOT_2PI) * n_features
         for sharer in range(k, len(weights) if len(covariances) == 1 else k + 1):
             put(offsets, (sharer,), math.log(at(weights, (sharer,))) + peak)
     return True
+
+
+@stage
+def log_peak(factors: Array, k: int, n_features: int) -> float:
+    """A Gaussian's log-density at its mean, from the diagonal of its precision factor."""
+    d, total, product = factors.shape[2], 0.0, 1.0
+    for j in range(d):
+        product *= abs(at(factors, (k, j if factors.shape[1] > 1 else 0, j)))
+        if j == d - 1 or not 1e-100 < product < 1e100:  # Few logarithms, and no overflow.
+            total, product = total + math.log(product), 1.0
+    return (total / d - LOG_ROOT_2PI) * n_features
+
+
+@kernel(reads(1), reads(2), reads(3), writes(1))
+def find_offsets(log_weights: Array, means: Array, factors: Array, offsets: Array) -> bool:
+    """Write log(weight * peak density), and tell whether the model can be used."""
+    has_weight, is_finite = False, True
+    for k in range(len(offsets)):
+        peak = log_peak(factors, k if len(factors) > 1 else 0, means.shape[1])
+        put(offsets, (k,), at(log_weights, (k,)) + peak)
+        has_weight |= at(offsets, (k,)) > -math.inf
+        is_finite &= at(offsets, (k,)) < math.inf
+        for j in range(means.shape[1]):
+            is_finite &= abs(at(means, (k, j))) < math.inf
+    return has_weight and is_finite
 
 
 @kernel(writes(3), reads(1), types.float64, types.boolean, writes(2), writes(1, types.int64))
@@ -174,17 +194,16 @@ def symmetrise(stack: Array) -> None:
 
 
 @kernel(reads(3))
-def is_lower_triangular(transposes: Array) -> bool:
-    """Whether the matrices with these transposes are zero above the diagonal."""
+def is_upper_triangular(stack: Array) -> bool:
     nonzero = 0
-    for k in range(len(transposes)):
-        for i in range(transposes.shape[1]):
+    for k in range(len(stack)):
+        for i in range(stack.shape[1]):
             whole = i // LANES * LANES
             for j in range(0, whole, LANES):
-                values = load(transposes, (k, i, j))
+                values = load(stack, (k, i, j))
                 nonzero |= which_greater(values, 0.0) | which_greater(0.0, values)
             for j in range(whole, i):
-                nonzero |= at(transposes, (k, i, j)) != 0.0
+                nonzero |= at(stack, (k, i, j)) != 0.0
     return nonzero == 0
 
 

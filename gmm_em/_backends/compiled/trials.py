@@ -41,7 +41,7 @@ from .vectors import (
 
 _FAINT = 1e-5  # A smaller responsibility is dropped, so that a row is summed for few components.
 _TINY = 1e-12  # It keeps an empty component finite.
-_MANY = 16  # From so many components it always pays to pick out each one's rows.
+_MANY, _WIDE = 32, 8  # From so many components or columns, it pays to pick out each one's rows.
 
 
 def climb(
@@ -69,7 +69,7 @@ def climb(
     room = make_room(n, d, (shares, means, factors), means, (0.0, 0, means, covariances, 0))
     closeness, level_counts = zeros(room.table.shape, 0.0), zeros(levels.shape, 0.0)
     blurs, terms = zeros((n_components, d + 1), 0.0), zeros((len(shares), len(points[4]) + 2), 0.0)
-    selects = n_components >= _MANY or moments.selecting_pays(d, factors.ndim, 0.5)
+    selects = n_components >= _MANY or d >= _WIDE
     score = -math.inf
     for step in range(n_steps):
         is_forced = step == 0 and len(forced) > 0

@@ -17,7 +17,7 @@ from numba import config, from_dtype, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
+lazy from numba.np.arrayobj import populate_array
 
 from .precision import FLOAT
 

@@ -136,7 +136,8 @@ class Members:
         white = points.geometry.colour(points.rows[worst], trial.factors[parent])
         # What each row would score in a light copy of the parent that lay at each other row. Two
         # rows of a group are twice as far apart, squared, as each is from its mean.
-        distances = np.square(white[:, None] - white).sum(axis=2) / 2
+        apart = white[:, None] - white
+        distances = np.vecdot(apart, apart) / 2
         peak = trial.offsets[parent] + math.log(
             _NEIGHBOURS / 2 / points.total / trial.weights[parent]
         )

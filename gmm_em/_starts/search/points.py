@@ -49,10 +49,10 @@ class Cells(NamedTuple):
         """No division must be proposed along a flag, so this has twice the blur."""
         if not (self.even.any() or len(self.uneven)):
             return _tamed(self.rows)
-        (blur := np.tile(self.even, (len(self.rows), 1)))[:, self.uneven] += self.by_cell.T
-        return _tamed(
-            self.rows + np.sqrt(2 * blur) * np.random.default_rng(0).standard_normal(blur.shape)
-        )
+        blur = self.even[:, None].repeat(len(self.rows), axis=1)
+        blur[self.uneven] += self.by_cell
+        draws = np.random.default_rng(0).standard_normal(self.rows.shape)
+        return _tamed(self.rows + np.sqrt(2 * blur.T) * np.asfortranarray(draws))
 
 
 class Points:
@@ -100,7 +100,7 @@ class Points:
         codes = np.where(codes < 0, starts[-1], codes + starts[:-1]).astype(np.int32, order="C")
         labels = _NO_POSITIONS if subsample.block.labels is None else subsample.block.labels
         self.arrays = (
-            self.rows,
+            np.ascontiguousarray(self.rows),
             _padded(self.weights),
             labels,
             cells.even,

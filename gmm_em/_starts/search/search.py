@@ -72,6 +72,7 @@ class Search:
         # A component that is spare in the subsample may not be among all the rows.
         size = self.model.count_parameters(self.n_components, winner.means.shape[1])
         return min(_GAIN_WITH_SPARE, _OF_CHANCE * size / (2 * self.data.totals.n_counted))
+
     def division(self, rng: np.random.Generator, n_searches: int = 1) -> Array:
         """Only the component of each row of the subsample."""
         labels = self.subsample.block.labels

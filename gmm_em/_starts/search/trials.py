@@ -56,17 +56,14 @@ class Trial:
     def changed(self, lineage: Array, forced: Array) -> Trial:
         """With these components, of which any beyond the present number are new."""
         outcomes = np.r_[lineage, len(self.means)] if self.points.model.noise else lineage
-        offsets = self.offsets[outcomes]
-        offsets[len(self.means) : len(lineage)] -= _UNCHOSEN
-        shapes = self.means[lineage], self.covariances[lineage], self.factors[lineage]
-        return Trial(
-            self.points,
-            self.weights[outcomes],
-            *shapes,
-            offsets,
-            self.level_roots[outcomes],
-            forced,
+        weights, offsets, roots = (
+            own.take(outcomes, axis=0) for own in (self.weights, self.offsets, self.level_roots)
         )
+        offsets[len(self.means) : len(lineage)] -= _UNCHOSEN
+        means, covariances, factors = (
+            own.take(lineage, axis=0) for own in (self.means, self.covariances, self.factors)
+        )
+        return Trial(self.points, weights, means, covariances, factors, offsets, roots, forced)
 
     def as_gaussian(self) -> Trial:
         """A copy with light tails."""
