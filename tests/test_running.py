@@ -235,7 +235,7 @@ def test_a_fit_leaves_threadpoolctl_working_in_other_threads():
 # One small kernel shows what happens to them all, and compiles in a moment.
 ONE_KERNEL = """
 import numpy as np, gmm_em._backends.compiled as kernels
-kernel = kernels.matrices.is_lower_triangular
+kernel = kernels.matrices.is_upper_triangular
 print(kernel(np.ones((1, 2, 2))), len(kernel.dispatcher.stats.cache_hits))
 """
 

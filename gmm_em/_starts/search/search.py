@@ -29,7 +29,7 @@ from gmm_em._starts.search.trials import Trial
 
 # Per row. A step that gains less ends the fit: among separate groups EM converges at once, and a
 # spare component only follows noise.
-_GAIN_WHEN_APART, _GAIN_WITH_SPARE = 1e-5, 2e-4
+_GAIN_WHEN_APART, _GAIN_WITH_SPARE = 1e-6, 2e-4
 _OF_CHANCE = 0.01
 _ONE_CLOUD, _FEW = 0.8, 10  # So much weight lies in one component out of so many.
 
