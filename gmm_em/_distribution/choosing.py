@@ -31,11 +31,9 @@ class Chooser(NamedTuple):
 
 def tilts(densities: Densities, block: Block, is_tied: Array) -> Array:
     """Those under which rows that show a cell would choose alike, on average, if it were hidden."""
-    found, gaps, block = (
-        np.zeros(densities.means.shape),
-        np.isnan(block.rows),
-        block._replace(labels=None),
-    )
+    found = np.zeros(densities.means.shape)
+    gaps = np.isnan(block.rows)
+    block = block._replace(labels=None)
     columns = np.flatnonzero(is_tied & gaps.any(axis=0) & ~gaps.all(axis=0))
     if not 0 < len(columns) <= _MOST_COLUMNS:
         return found
@@ -43,10 +41,8 @@ def tilts(densities: Densities, block: Block, is_tied: Array) -> Array:
     for j in columns:
         seen = block.take(~gaps[:, j])
         seen.rows[:, j], weights = np.nan, seen.row_weights / seen.row_weights.mean()
-        wanted, hidden = (
-            weighted_sum(weights, known[~gaps[:, j]]),
-            passes.evaluate(densities, PROBABILITIES, seen),
-        )
+        wanted = weighted_sum(weights, known[~gaps[:, j]])
+        hidden = passes.evaluate(densities, PROBABILITIES, seen)
         for _ in range(_ROUNDS):
             chances = hidden * np.exp(found[:, j])
             counts = weighted_sum(weights / chances.sum(axis=1), chances)

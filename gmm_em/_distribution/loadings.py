@@ -92,10 +92,8 @@ def to_public(stack: Array, dtype: type[np.floating]) -> dict[str, Array]:
 
 
 def from_public(loadings: Any, residuals: Any, n_components: int, d: int) -> Array:
-    loadings, residuals = (
-        as_floats(loadings, "loadings_"),
-        as_floats(residuals, "residual_variances_"),
-    )
+    loadings = as_floats(loadings, "loadings_")
+    residuals = as_floats(residuals, "residual_variances_")
     if loadings.shape[:-1] != (n_components, d) or residuals.shape != (d,):
         raise ValueError(
             f"loadings_ and residual_variances_ should have the shapes ({n_components}, {d}, q) "

@@ -50,11 +50,9 @@ class Support(NamedTuple):
         Near a bound, a draw goes to the same quantile of a beta distribution. It is then rounded
         up or down at random, which keeps its mean. So a flag is 1 as often as its mean says.
         """
-        low, high, scores = (
-            self.low[columns],
-            self.high[columns],
-            (draws - means) / np.sqrt(variances),
-        )
+        low = self.low[columns]
+        high = self.high[columns]
+        scores = (draws - means) / np.sqrt(variances)
         means = means.clip(low, high)
         # Rounding adds to the variance.
         variances = np.maximum(
@@ -79,10 +77,8 @@ class Support(NamedTuple):
     def _around(self, columns: Array, values: Array) -> tuple[Array, Array]:
         """The possible values next below and next above each of these."""
         is_whole = self.is_whole[columns]
-        below, above = (
-            np.where(is_whole, np.floor(values), values),
-            np.where(is_whole, np.ceil(values), values),
-        )
+        below = np.where(is_whole, np.floor(values), values)
+        above = np.where(is_whole, np.ceil(values), values)
         for j in np.flatnonzero(np.isfinite(self.levels[:, 0])):
             own, levels = columns == j, self.levels[j, np.isfinite(self.levels[j])]
             places = levels.searchsorted(values[own], "right")

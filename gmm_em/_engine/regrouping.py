@@ -143,10 +143,8 @@ def _merged(
     @cache
     def loss(a: int, b: int) -> float:
         """The log-likelihood that their rows would lose, taken at points that stand for them."""
-        pair, one = (
-            gaussians(groups[a], groups[b]),
-            gaussians(groups[a].joined(groups[b], geometry)),
-        )
+        pair = gaussians(groups[a], groups[b])
+        one = gaussians(groups[a].joined(groups[b], geometry))
         roots = geometry.roots(pair.covariances)
         rows = Block(np.vstack([geometry.colour(points, roots[k]) + pair.means[k] for k in (0, 1)]))
         apart, together = (passes.evaluate(fit.densities, SCORES, rows) for fit in (pair, one))

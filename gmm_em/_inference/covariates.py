@@ -163,9 +163,8 @@ class _Logit(NamedTuple):
 
     def _chances(self, values: Array) -> tuple[float, Array, Array]:
         """The log-likelihood, and the classes' chances before and after the assignment."""
-        (logits := np.zeros((len(self.is_free), self.design.shape[1])))[self.is_free] = (
-            values @ self.design
-        )
+        logits = np.zeros((len(self.is_free), self.design.shape[1]))
+        logits[self.is_free] = values @ self.design
         before = np.exp(logits - logits.max(axis=0))
         before /= before.sum(axis=0)
         after = before * self.classes.errors[:, self.classes.assigned]

@@ -116,7 +116,8 @@ class Classes(NamedTuple):
 
     def for_all(self, values: Array) -> Array:
         """With lines of NaN for the components that have no rows."""
-        (whole := np.full((len(self.is_used), *values.shape[1:]), np.nan))[self.is_used] = values
+        whole = np.full((len(self.is_used), *values.shape[1:]), np.nan)
+        whole[self.is_used] = values
         return whole
 
 

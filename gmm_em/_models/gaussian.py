@@ -143,16 +143,12 @@ class GaussianModel(Model):
         if not self._has_safeguards:
             return self
         held, totals = self.fixed.covariances, data.totals
-        densities, counts, model = (
-            self.prepare(start),
-            start.weights * totals.weight,
-            replace(self, borrowed=None),
-        )
+        densities = self.prepare(start)
+        counts = start.weights * totals.weight
+        model = replace(self, borrowed=None)
         if may_borrow(counts, totals.row_weight, data.n_features):
-            rows, least = (
-                subsample_for(data, len(counts)).source,
-                self.regulariser.variances * ROUGHLY,
-            )
+            rows = subsample_for(data, len(counts)).source
+            least = self.regulariser.variances * ROUGHLY
             statistics = statistics or passes.expect(rows, densities, least, can_starve=False)
             model = self.borrowing(counts, statistics, totals.row_weight)
         blur = find_blur(data, densities)

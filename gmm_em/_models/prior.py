@@ -144,10 +144,8 @@ class PseudoRows:
             return peak - d / 2 * np.log(self.mode_scales)
         scatter, counts = self.scatter, geometry.per_matrix(self.covariance_counts)
         if self.spare_mode is not None:
-            scatter, counts = (
-                np.where(counts > 0, scatter, self.spare_mode),
-                np.where(counts > 0, counts, 1),
-            )
+            scatter = np.where(counts > 0, scatter, self.spare_mode)
+            counts = np.where(counts > 0, counts, 1)
         modes = scatter / counts
         return standing_alone(modes, geometry, d).densities.offsets
 

@@ -31,7 +31,8 @@ def folds(source: DerivedSource, n_folds: int) -> list[tuple[DerivedSource, Deri
     copies = weights if source.totals.has_whole_weights else np.ones(len(weights))
     dealt, found = np.r_[0, copies[order].cumsum()], []
     for fold in range(min(n_folds, math.ceil(_ENOUGH_HELD_OUT * n_folds / len(weights)))):
-        (held_out := np.empty(len(weights)))[order] = np.diff((dealt + fold) // n_folds)
+        held_out = np.empty(len(weights))
+        held_out[order] = np.diff((dealt + fold) // n_folds)
         held_out *= weights / copies
         train, test = (
             source.changed(weights=part).take(part > 0) for part in (weights - held_out, held_out)

@@ -200,7 +200,8 @@ def _block_oddness(all_densities: list[Densities], block: Block) -> Array:
     """The numeric columns come first. Each is hidden in turn, and filled as a gap would be."""
     scores, gains = _block_scores(all_densities, block), []
     for j, cells in enumerate(block.rows.T):
-        (rows := block.rows.astype(np.float64))[:, j] = np.nan
+        rows = block.rows.astype(np.float64)
+        rows[:, j] = np.nan
         filled = _block_scores(all_densities, block._replace(rows=rows)) + 0.5
         gains.append(np.where(np.isnan(cells), np.nan, filled - scores))
     for j, count in enumerate(block.n_levels):

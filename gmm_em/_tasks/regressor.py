@@ -160,7 +160,8 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureTask):
             densities = fitted_quickly(train, count, "full", seed, _EFFORT)._densities()
         except ValueError:  # These rows lack a column.
             return 0.0
-        (inputs := test.block.rows.copy())[:, -self._n_targets() :] = np.nan
+        inputs = test.block.rows.copy()
+        inputs[:, -self._n_targets() :] = np.nan
         joint, marginal = (
             scoring.log_likelihood(rows, densities)[0] for rows in (test, test.changed(rows=inputs))
         )

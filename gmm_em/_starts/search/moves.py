@@ -43,11 +43,11 @@ def merged(trial: Trial, n_kept: int, spared: int = -1) -> tuple[Trial, Array]:
         if len(
             trial.points.subsample.classes
         ):  # They keep their numbers, so fill gaps from the end.
-            (ordered := np.arange(len(lineage)))[np.setdiff1d(ordered, lineage)] = lineage[
-                lineage >= len(lineage)
-            ]
+            ordered = np.arange(len(lineage))
+            ordered[np.setdiff1d(ordered, lineage)] = lineage[lineage >= len(lineage)]
             lineage = ordered
-        (numbers := np.full(n_components + 1, -1))[lineage] = np.arange(len(lineage))
+        numbers = np.full(n_components + 1, -1)
+        numbers[lineage] = np.arange(len(lineage))
         numbers, labels = numbers[targets], trial.points.subsample.block.labels
         forced, places = np.where(is_merged[owners], numbers[owners], -1), numbers[places]
         trial = trial.changed(
@@ -66,16 +66,13 @@ def _losses(trial: Trial) -> tuple[Array, Array, Array]:
     is_pair = np.zeros((n_outcomes, n_outcomes), bool)
     is_pair[owners, trial.runners_up] = is_pair[:, weights[:n_components].argmax()] = True
     # The lighter of a pair is the one that goes. One with labelled rows never does.
-    (ranks := weights[:n_components].argsort(kind="stable").argsort())[points.subsample.classes] = (
-        n_outcomes
-    )
+    ranks = weights[:n_components].argsort(kind="stable").argsort()
+    ranks[points.subsample.classes] = n_outcomes
     a, b = ((is_pair | is_pair.T)[:-1, :-1] & (ranks[:, None] < ranks)).nonzero()
 
-    geometry, totals, apart = (
-        points.geometry,
-        weights[a] + weights[b],
-        trial.means[a] - trial.means[b],
-    )
+    geometry = points.geometry
+    totals = weights[a] + weights[b]
+    apart = trial.means[a] - trial.means[b]
     share = geometry.per_matrix(weights[a] / totals)
     covariances = share * trial.covariances[a] + (1 - share) * (
         trial.covariances[b] + share * geometry.outer(apart)

@@ -132,7 +132,8 @@ class Points:
         )
 
     def with_light_tails(self) -> Points:
-        (light := copy(self)).freedom = GAUSSIAN
+        light = copy(self)
+        light.freedom = GAUSSIAN
         return light
 
     @property

@@ -45,10 +45,8 @@ def surviving_groups(
     plain = GaussianModel(
         covariance_model, Floor(data.remembered(measure_floor)), coverage=data.coverage
     )
-    search, rng = (
-        Search(data, plain, n_components, Effort(wants_groups=False)),
-        np.random.default_rng(seed),
-    )
+    search = Search(data, plain, n_components, Effort(wants_groups=False))
+    rng = np.random.default_rng(seed)
     trial = search.winner(rng)
     groups = polished(trial, is_rough=True)
     if enlarged := with_outliers(data, search.points, groups):

@@ -15,11 +15,9 @@ _SPARE = 0.02  # In log-likelihood per row, beyond chance. A component that gain
 def spare_given_to_spike(winner: Trial) -> Parameters | None:
     """The start in which the greatest spike has a component, if there is one to spare."""
     points, n_components = winner.points, len(winner.means)
-    subsample, model, spikes = (
-        points.subsample,
-        points.model,
-        points.subsample.remembered(ties_in).spikes,
-    )
+    subsample = points.subsample
+    model = points.model
+    spikes = points.subsample.remembered(ties_in).spikes
     if n_components == 1 or len(subsample.classes) or model.noise or not spikes.any():
         return None
     fewer = merged(winner, n_components - 1)[0].climb(ROUND)
