@@ -43,7 +43,7 @@ SWITCHES = {
     "a rival for one cloud": (f"{SEARCH}.search._ONE_CLOUD", 2),
     "spikes": (f"{SEARCH}.search.spare_given_to_spike", lambda winner: None),
     "outliers": (f"{SEARCH}.search.adopt_outliers", lambda data, points, start, rng: start),
-    "gains by chance": (f"{SEARCH}.points.Points.chance_gains", lambda self, weights: 0 * weights),
+    "gains by chance": (f"{SEARCH}.moves._chance_gains", lambda points, weights: 0 * weights),
     "main directions": (f"{SEARCH}.budget._FEWEST_DIRECTIONS", 32),
     "the blur of grids": ("_models.ties._OF_STEP", 0),
     "the blur of spikes": ("_models.ties._OF_SPREAD", 0),

@@ -271,6 +271,3 @@ def test_shortlisted_statistics_are_those_of_each_rows_own_shortlist(problem, le
     np.testing.assert_array_equal(homes, log_joint.argmax(axis=1))
     if length >= k:
         assert_statistics(found.about(densities.means), mixture, block)
-        order, ranking = homes.argsort(), np.empty((n, 5))
-        dispatch.shortlisted_ranking(ranking, block, order, homes[order], shortlists, densities)
-        assert_close(ranking[:, ::2], passes.evaluate(densities, records.RANKING, block)[:, ::2])

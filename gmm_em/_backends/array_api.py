@@ -11,14 +11,7 @@ import numpy as np
 from gmm_em._backends.arrays.classic import Classic
 from gmm_em._backends.arrays.low_rank import LowRank
 from gmm_em._backends.arrays.way import Way
-from gmm_em._backends.records import (
-    BEST,
-    COMPLETED,
-    DISTANCES,
-    PROBABILITIES,
-    SCORES,
-    Densities,
-)
+from gmm_em._backends.records import BEST, COMPLETED, DISTANCES, PROBABILITIES, SCORES, Densities
 from gmm_em._backends.statistics import Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._runtime.arrays import AnyArray, Array, as_float64, to_host

@@ -21,7 +21,6 @@ from gmm_em._backends.records import (
     N_NUMBERS,
     NEGLIGIBLE,
     PROBABILITIES,
-    RANKING,
     SCORES,
     Densities,
     FitError,
@@ -35,10 +34,10 @@ from gmm_em._runtime.threads import serial_blas
 
 _FAR = -1e13  # Below this score, rounding starts to swamp the differences between components.
 _REACH = 1e6  # Times a model's extent. From there on, only a row's direction decides its component.
-_SHORTEST_SHORTCUT = 5e4  # Nanoseconds of work that pay for finding a shared origin.
+_SHORTEST_SHORTCUT = 5e4  # Nanoseconds. A shorter pass does not pay for a shared origin.
 _MOST_EXPANDED_COLUMNS = 24  # Beyond, a row's products no longer stay in the cache.
 _EXPANDED_COLUMNS_PER_COMPONENT = 4  # Forming them pays only if several components use them.
-_FEWEST_EXPANDED_FOR_SCORES = 8  # With no sums to share them, only many diagonal terms pay.
+_FEWEST_EXPANDED_FOR_SCORES = 8  # Columns. Scoring takes no sums, so it gains less from expanding.
 _STARVED = 1e-4  # Of the lightest row. Such a component has only faint responsibilities.
 _MOST_ATTEMPTS = 3  # One for each of the two rare cases in `expect`.
 
@@ -140,7 +139,7 @@ def _evaluate(densities: Densities, centres: Array, wanted: int, block: Block) -
     if not log_likelihood > _FAR:
         check_cells(block.counted().rows)
         xp = namespace(out)
-        if wanted in (BEST, PROBABILITIES, RANKING):
+        if wanted in (BEST, PROBABILITIES):
             nearer = block._replace(rows=_drawn_in(block.rows, densities))
             out, _ = backend.evaluate(nearer, densities, centres, wanted)
         elif wanted != COMPLETED:

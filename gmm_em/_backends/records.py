@@ -15,10 +15,9 @@ N_NUMBERS = 2
 PROBABILITIES = 3
 DISTANCES = 4  # squared Mahalanobis distances
 DEVIANCES = 5  # those, corrected for gaps and labels: log(weight * density) = offset - this / 2
-RANKING = 6  # the two likeliest components, the log(weight * density) of each, and the score
-COMPLETED = 7  # the row with its gaps filled
+COMPLETED = 6  # the row with its gaps filled
 # or the sums for the M-step.
-STATISTICS = 8
+STATISTICS = 7
 
 # A pass drops responsibilities whose logarithm is below a cutoff.
 NEGLIGIBLE = -36.0  # Lost in any sum that holds a whole row.
@@ -28,7 +27,7 @@ UNDERFLOW = -707.0
 MOST_MAGNIFIED = 1e4
 #: The same in float32, where they leave five.
 MOST_MAGNIFIED_IN_FLOAT32 = 100.0
-#: A component borrows no shape if it has so many rows for each that it could borrow.
+#: A component borrows one row less for every so many rows of its own.
 ENOUGH_ROWS = 6
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -80,7 +79,7 @@ class Densities(NamedTuple):
         """How many numbers a pass gives for each row."""
         if wanted < N_NUMBERS:
             return 1
-        return {RANKING: 5, COMPLETED: self.means.shape[1]}.get(wanted, self.n_outcomes)
+        return self.means.shape[1] if wanted == COMPLETED else self.n_outcomes
 
     @property
     def n_outcomes(self) -> int:

@@ -7,14 +7,12 @@ bound, so this is only for steps that exact ones will follow.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from gmm_em._backends import passes
 from gmm_em._backends.compiled import dispatch
-from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, RANKING, Densities
+from gmm_em._backends.records import BEST, DEVIANCES, PROBABILITIES, Densities
 from gmm_em._backends.statistics import NO_FLOOR, ROUGHLY, Statistics
 from gmm_em._data.blocks import Block
 from gmm_em._data.in_memory import ArraySource
@@ -23,7 +21,7 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import ordered_reduce
 
 _SHORTEST = 16  # On image patches, such a shortlist holds the runner-up of nine rows in ten.
-# Shortlists must hold this much of the responsibilities, for this part of so many rows. Shorter
+# Shortlists must hold this much of the responsibility in this share of some probed rows. Shorter
 # ones would push overlapping components apart.
 _HELD, _OF_ROWS, _PROBED_ROWS = 0.998, 0.95, 128
 _RENEWAL = 4  # Passes. After the first, components move too little to change their neighbours.
@@ -58,7 +56,17 @@ def on_shortlists(
     Each row's home moves to the likeliest of them. None means that a gap or a wild value needs
     the care of `passes.expect`.
     """
-    summed = _reduce(dispatch.shortlisted_statistics, block, homes, shortlists, densities)
+    (n, d), n_components = block.rows.shape, len(shortlists)
+    order = homes.astype(np.min_scalar_type(n_components)).argsort(kind="stable")
+
+    def visit(positions: Array) -> Statistics:
+        own = homes[positions]
+        found = dispatch.shortlisted_statistics(block, positions, own, shortlists, densities)
+        homes[positions] = own
+        return found
+
+    height = max(_ROWS_PER_COMPONENT * n_components, _FEWEST_CELLS // d)
+    summed = ordered_reduce(visit, np.array_split(order, min(2 * math.ceil(n / height / 2), n)))
     statistics = summed.centred(densities.means, least * ROUGHLY)
     return statistics if math.isfinite(summed.log_likelihood) and statistics.is_accurate else None
 
@@ -75,56 +83,22 @@ class Shortlisted:
         self.n_passes = 0
 
     def expect(self, densities: Densities, least: Array, can_starve: bool) -> Statistics:
-        if lists := self._renewed(densities):
-            if found := on_shortlists(self.block, *lists, densities, least):
+        if self.n_passes % _RENEWAL == 0 or self.n_passes == 1:
+            self._renew(densities)
+        self.n_passes += 1
+        if self.homes is not None and self.shortlists is not None:
+            if found := on_shortlists(self.block, self.homes, self.shortlists, densities, least):
                 return found
             self.shortlists = None
         return passes.expect(self.source, densities, least, can_starve)
 
-    def ranking(self, densities: Densities) -> Array | None:
-        """Each row's RANKING, or None while passes are exact."""
-        if not (lists := self._renewed(densities)):
-            return None
-        out = np.empty((len(self.block.rows), densities.line_length(RANKING)))
-        rank = partial(dispatch.shortlisted_ranking, out)
-        _reduce(rank, self.block, *lists, densities)
-        return out
-
-    def _renewed(self, densities: Densities) -> tuple[Array, Array] | None:
-        """The homes and the shortlists, made anew if that is due; None while passes are exact."""
-        if self.n_passes % _RENEWAL == 0 or self.n_passes == 1:
-            self.shortlists = _sufficient_shortlists(self.block, densities)
-            if self.shortlists is None:
-                self.homes = None
-            elif self.homes is None:
-                self.homes = self.source.map(
-                    passes.evaluator(densities, BEST), densities.cost, (), np.int64
-                )
-        self.n_passes += 1
-        if self.homes is None or self.shortlists is None:
-            return None
-        return self.homes, self.shortlists
-
-
-def _reduce[Value](
-    function: Callable[..., Value],
-    block: Block,
-    homes: Array,
-    shortlists: Array,
-    densities: Densities,
-) -> Value:
-    """Run the function on runs of rows in the order of their homes."""
-    (n, d), n_components = block.rows.shape, len(shortlists)
-    order = homes.astype(np.min_scalar_type(n_components)).argsort(kind="stable")
-
-    def visit(positions: Array) -> Value:
-        own = homes[positions]
-        found = function(block, positions, own, shortlists, densities)
-        homes[positions] = own
-        return found
-
-    height = max(_ROWS_PER_COMPONENT * n_components, _FEWEST_CELLS // d)
-    return ordered_reduce(visit, np.array_split(order, min(2 * math.ceil(n / height / 2), n)))
+    def _renew(self, densities: Densities) -> None:
+        self.shortlists = _sufficient_shortlists(self.block, densities)
+        if self.shortlists is None:
+            self.homes = None
+        elif self.homes is None:
+            likeliest = passes.evaluator(densities, BEST)
+            self.homes = self.source.map(likeliest, densities.cost, (), np.int64)
 
 
 def _sufficient_shortlists(block: Block, densities: Densities) -> Array | None:

@@ -9,7 +9,7 @@ from gmm_em._data.in_memory import TableSource
 from gmm_em._data.sources import Source
 from gmm_em._data.tables import as_array, as_column, as_frame, is_dask
 from gmm_em._runtime.arrays import is_foreign, namespace
-lazy from gmm_em._data.partitions import DaskSource
+lazy from gmm_em._data.dask_source import DaskSource
 
 
 def open_source(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gmm_em._backends.arrays.low_rank import factor_precisions
 from gmm_em._backends.records import LOG_ROOT_2PI, Densities
 from gmm_em._data.tables import as_floats
 from gmm_em._distribution.geometry import Geometry
@@ -47,10 +48,10 @@ class Factors(Geometry):
         return np.vecmat(np.matvec(lines, vectors), lines) + stack[:, -1] * vectors
 
     def doubts(self, covariance: Array, gaps: Array) -> Array:
-        q, white = len(covariance) - 1, covariance[:-1] / np.sqrt(covariance[-1])
-        by_column = (white[:, None] * white).reshape(q * q, -1)
-        of_factors = np.linalg.inv((~gaps * 1.0 @ by_column.T).reshape(-1, q, q) + np.eye(q))
-        return (1 + of_factors.reshape(-1, q * q) @ by_column) * covariance[-1] * gaps
+        white = covariance[:-1] / np.sqrt(covariance[-1])
+        of_factors = np.linalg.inv(factor_precisions(white, gaps))
+        by_column = np.tensordot(of_factors, white[:, None] * white)
+        return (1 + by_column) * covariance[-1] * gaps
 
     def roots(self, covariances: Array) -> Array:
         """Lines T for which I + T' T is the root of I + V' V, and the residual deviations."""

@@ -24,15 +24,16 @@ class Support(NamedTuple):
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, rows: Array) -> Self:
-        (cells := np.array(rows.T, np.float64, order="C")).sort()
+        cells = np.array(rows.T, np.float64, order="C")
+        cells.sort()
         is_seen, least, most = cells == cells, cells[:, 0], np.fmax.reduce(cells, axis=1)
-        (is_first := is_seen.copy())[:, 1:] &= cells[:, 1:] != cells[:, :-1]
+        is_first = is_seen.copy()
+        is_first[:, 1:] &= cells[:, 1:] != cells[:, :-1]
         n_seen, n_values = is_seen.sum(axis=1), is_first.sum(axis=1)
         is_few = (n_values <= _MOST_LEVELS) & (n_values * _ROWS_PER_LEVEL <= n_seen)
         levels = np.full((len(cells), n_values.max(where=is_few, initial=1)), np.nan)
-        levels[(np.arange(levels.shape[1]) < n_values[:, None]) & is_few[:, None]] = cells[is_few][
-            is_first[is_few]
-        ]
+        is_level = (np.arange(levels.shape[1]) < n_values[:, None]) & is_few[:, None]
+        levels[is_level] = cells[is_first & is_few[:, None]]
         n_least, n_most = ((cells == end[:, None]).sum(axis=1) for end in (least, most))
         enough = np.where(is_few, 1, np.maximum(_AT_THE_END * n_seen, _ROWS_PER_LEVEL))
         return cls(

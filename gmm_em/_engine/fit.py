@@ -87,11 +87,11 @@ def climb(
             if shows_steps:
                 found = estimates(data.source, model, step, has_gaps=False)
                 yield Result(model.sharp(), found, step.statistics, tuple(run.history[n_earlier:]))
-        is_last = run.fall or not run.has_converged or n_revisions == _MOST_REVISIONS
+        if run.fall or not run.has_converged or n_revisions == _MOST_REVISIONS:
+            break
         # A start that was near its optimum, and stayed there, suited its safeguards.
-        if is_last or not (
-            again := _again(beginning, step, data, beginning.is_near and n_iter == 1)
-        ):
+        has_stayed = beginning.is_near and n_iter == 1
+        if not (again := _again(beginning, step, data, has_stayed)):
             break
         beginning = again
     yield _result(run, model, step, run.history[n_earlier:], data, reporter)
@@ -106,7 +106,7 @@ def _again(
     if not (revised := None if has_stayed else model.revised(end, data)) and not has_empty:
         return None
     start = estimates(data.source, model, end, has_gaps=False)._replace(is_feasible=False)
-    # The halves of a component are at a saddle, but a few among many are not worth waiting for.
+    # A halved component starts at a saddle. Still, a few among many are not worth a long run.
     is_near = np.mean(start.weights * n_rows < 1) < _FEW_EMPTY or not has_empty
     if has_empty:
         start = revived(start, n_rows)

@@ -16,11 +16,12 @@ from gmm_em._models.step import Step
 from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 
-# A batch's step is a few times its fraction of the weight so far, whatever its size. Once would
-# keep every early, poor E-step at full weight. More forgets them sooner, at the price of noise,
-# so the multiple grows only as the stream outgrows the fit that began it.
+# A batch moves the model by a multiple of its share of the weight so far. A multiple of one would
+# keep every early, poor E-step at full weight. A larger one forgets them sooner but adds noise, so
+# it grows only as the stream outgrows the fit that began it.
 _LEAST_MULTIPLE, _MOST_MULTIPLE = 3, 10
-# Unfair counts are off by this deviance per row, beyond so many standard errors.
+# Recent rows are no fair sample if their counts are off by this deviance per row, beyond what so
+# many standard errors allow.
 _UNFAIR, _BEYOND_CHANCE = 0.04, 2
 _RECENT_ROWS = 20  # For each component. A tiny batch alone shows nothing.
 

@@ -12,7 +12,6 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
-from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning
 from gmm_em._models import coordinates
@@ -26,15 +25,17 @@ type Rule = Callable[[list[float], Step], bool]
 # What tol="auto" means for each ``stop_on``, and for a fit that need only be rough.
 AUTO_TOL = frozendict(likelihood=1e-6, relative=1e-8, responsibilities=1e-4)
 ROUGH_MARGIN = 1e-3
-# Spare components creep after noise, and so do some among many. So the margin grows with the passes
-# times the components, until at this product it is this share of what chance alone gains a fit.
-_CREEP, _OF_CHANCE = 240, 0.25
-_LEEWAY = 0.02  # Of that gain, from the first pass on, in a wide table.
-_UNMOVED = 1e-22
-_ALIKE = 0.1  # In squared deviations, or in log-density.
-# Of the margin. One step that gains less shows convergence: after a search, and in any run.
+# Spare components go on fitting noise, and a long run with many components always has some. So
+# the margin grows with the passes times the components. Once that product is _LONG_RUN, the margin
+# is _LONG_RUN_MARGIN times what chance alone gains a fit.
+_LONG_RUN, _LONG_RUN_MARGIN = 240, 0.25
+_WIDE_MARGIN = 0.02  # Times that gain by chance, from the first pass on, for a wide table.
+# A single step shows convergence if it gains less than this share of the margin: the first after a
+# search, and the second in any run.
 _QUIET, _STILL = 0.01, 1e-4
 _WINDOW, _SHORTEST_WINDOW = 1 / 5, 3  # The last passes, over which gains are added up.
+# In squared deviations: components that are this close are alike, and a step this short is none.
+_ALIKE, _UNMOVED = 0.1, 1e-22
 
 
 class Stopping(NamedTuple):
@@ -55,16 +56,14 @@ class Stopping(NamedTuple):
         if beginning.last_gain == math.inf:
             return lambda history, step: True
         chance = gain_by_chance(model, beginning.parameters, source.totals.n_counted)
-        has_factors = model.geometry is FACTORS  # Its gains cannot be foreseen from one step.
-        is_loose = has_factors or coordinates.is_wide(beginning.parameters)
-        margin, is_near = self.margin + is_loose * _LEEWAY * chance, beginning.is_near
+        is_wide = not model.has_gradient or coordinates.is_wide(beginning.parameters)
         return NearOptimum(
-            margin,
+            self.margin + is_wide * _WIDE_MARGIN * chance,
             chance,
-            is_near and not has_factors,
-            model.coverage,
-            self.accelerate,
-            beginning.last_gain,
+            is_near=beginning.is_near and model.has_gradient,
+            coverage=model.coverage,
+            is_accelerated=self.accelerate,
+            last_gain=beginning.last_gain,
         )
 
 
@@ -82,7 +81,7 @@ class NearOptimum:
     is_near: bool = False  # The start is at no saddle, so one tiny step is enough.
     coverage: Array | None = None
     is_accelerated: bool = True  # Plain EM is slow wherever components overlap.
-    last_gain: float = 0.0
+    last_gain: float = 0.0  # A step that gains less is enough, whatever the margin.
 
     def __call__(self, history: list[float], step: Step) -> bool:
         margin = self.margin(len(history), step)
@@ -92,18 +91,17 @@ class NearOptimum:
     def margin(self, n_passes: int, step: Step) -> float:
         """Per row that observes the scarcest column."""
         n_passes = n_passes if self.is_accelerated else min(n_passes, _SHORTEST_WINDOW + 1)
-        margin = self.least_margin + _creep(n_passes, step) * _OF_CHANCE * self.chance
+        margin = self.least_margin + _creep(n_passes, step) * _LONG_RUN_MARGIN * self.chance
         return margin if self.coverage is None else margin * self.coverage.min()
 
     def allows(self, step: Step, margin: float) -> bool:
-        """Steps in a scarce column gain next to nothing, however far they have to go."""
+        """A column with few observed cells moves so slowly that small gains prove nothing."""
         return self.coverage is None or step.scoring_gain(self.coverage) < margin
 
     def _is_quiet(self, step: Step, margin: float) -> bool:
-        limit = max(self.is_near * (_QUIET + _creep(1, step) / 2) * margin, self.last_gain)
-        if not limit:
-            return False
-        return step.least_gain < limit
+        share = _QUIET + _creep(1, step) / 2 if self.is_near else 0.0
+        limit = max(share * margin, self.last_gain)
+        return limit > 0 and step.least_gain < limit
 
     def _has_levelled(self, history: list[float], margin: float) -> bool:
         if len(history) < 3:
@@ -127,7 +125,8 @@ def _has_parted(step: Step) -> bool:
 
 
 def _creep(n_passes: int, step: Step) -> float:
-    return min(n_passes * len(step.after.weights) / _CREEP, 1) ** 3
+    """From 0 to 1, as the run becomes a long one."""
+    return min(n_passes * len(step.after.weights) / _LONG_RUN, 1) ** 3
 
 
 def is_top(rule: Rule, step: Step) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial, wraps
+from itertools import product
 from numbers import Integral
 from typing import Any, Self
 
@@ -234,10 +235,11 @@ class EMGaussianMixtureIC(FollowedMixin, ResponsibilitiesMixin, DensityMixin, Ba
 
         trial, candidates = copy(template), []
         trial.random_state = seed_from(Arguments(template).random_state())
-        for trial.n_components in dict.fromkeys(counts):
-            for trial.covariance_type in dict.fromkeys(names if source.n_features else names[:1]):
-                name = str(trial.covariance_type) if source.n_features else ""
-                candidates.append(Candidate(name, trial._plan(source)))
+        names = names if source.n_features else names[:1]
+        for count, kind in dict.fromkeys(product(counts, names)):
+            trial.n_components, trial.covariance_type = count, kind
+            name = str(trial.covariance_type) if source.n_features else ""
+            candidates.append(Candidate(name, trial._plan(source)))
         return candidates
 
 

@@ -34,7 +34,7 @@ _FULL = Effort(wants_groups=False)
 _FAVOURITE = Effort(4, wants_groups=False, is_rough=True)
 _DECISIVE = 10  # A difference in BIC that is commonly read as very strong evidence.
 _N_FINALISTS, _N_PEERS = 6, 3
-# A better optimum may lower a criterion by this much for each row, and by so much in any case.
+# How far a better optimum might lower a criterion: this much for each row, plus this much.
 _REACH_PER_ROW, _LEAST_REACH = 2e-3, 20
 _CELLS_PER_PARAMETER = 3  # With fewer, a model can learn the table by heart.
 

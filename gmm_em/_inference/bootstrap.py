@@ -13,7 +13,6 @@ from gmm_em._backends.records import FitError
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Reweighted, Source
 from gmm_em._data.training import TrainingData
-from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.loop import estimates
 from gmm_em._engine.run import Run
@@ -111,10 +110,10 @@ def refitted(
     resample: Source, model: Model, fitted: Parameters, has_gaps: bool, max_iter: int
 ) -> tuple[Parameters, Array, bool]:
     """From a fit to the same rows: the estimates, their counts, and whether they converged."""
-    is_classic = model.geometry is not FACTORS
-    run = Run(resample, model, model.blurred(fitted), accelerate=is_classic)
-    margin = _NEAR / resample.totals.n_counted * (1 if is_classic else fitted.covariances.size)
-    step = run.finish(NearOptimum(margin, is_near=is_classic), max_iter)
+    run = Run(resample, model, model.blurred(fitted), accelerate=model.has_gradient)
+    near = _NEAR if model.has_gradient else _NEAR * fitted.covariances.size
+    rule = NearOptimum(near / resample.totals.n_counted, is_near=model.has_gradient)
+    step = run.finish(rule, max_iter)
     return estimates(resample, model, step, has_gaps), step.statistics.counts, run.has_converged
 
 

@@ -169,11 +169,7 @@ class _Logit(NamedTuple):
         before /= before.sum(axis=0)
         after = before * self.classes.errors[:, self.classes.assigned]
         totals = after.sum(axis=0) + 1e-300
-        return (
-            float(self.classes.weights @ np.log(totals)),
-            before,
-            after / totals,
-        )
+        return (float(self.classes.weights @ np.log(totals)), before, after / totals)
 
     def _information(self, before: Array, after: Array) -> Array:
         """That of the true classes, less what is lost by not seeing them."""

@@ -90,9 +90,7 @@ class Classes(NamedTuple):
             empty = np.flatnonzero(self.is_used)[sizes.argmin()]
             raise ValueError(f"{name} is missing in every row of component {empty}.")
         kept = self._replace(
-            assigned=self.assigned[is_kept],
-            weights=self.weights[is_kept],
-            is_kept=is_kept,
+            assigned=self.assigned[is_kept], weights=self.weights[is_kept], is_kept=is_kept
         )
         return kept, block.take(is_kept), columns
 

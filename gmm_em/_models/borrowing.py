@@ -17,9 +17,10 @@ from gmm_em._models.prior import PseudoRows
 from gmm_em._models.regularisers import Regulariser
 from gmm_em._runtime.arrays import Array
 
-_FAR_OFF = 3  # Times too much or too little. Such a loan is worked out again,
-_SAME_PULL = 0.05  # and so is one whose share of a covariance has changed by more than this,
-_FEW = 0.02  # if that holds for this share of the components. Among many, some always change.
+# A loan is worked out again if it adds this many times too much or too little to a variance, or if
+# its share of a covariance has changed by this much.
+_FAR_OFF, _SAME_PULL = 3, 0.05
+_FEW = 0.02  # Of the components. Among many, so few changed loans are ignored.
 
 
 def most_borrowed(covariance_model: CovarianceModel, d: int) -> int:

@@ -32,7 +32,7 @@ class FactorModel(Model):
     covariance_model: LowRank
     regulariser: Regulariser
 
-    can_starve = False
+    can_starve = has_gradient = False
 
     def safeguarded(
         self, start: Parameters, data: TrainingData, statistics: Statistics | None = None

@@ -43,7 +43,7 @@ class GaussianModel(Model):
     coverage: Array | None = None
     borrowed: PseudoRows | None = None
     blur: Array | None = None  # (K, d): that of each component's cells. See `ties`.
-    #: If given, only rows of this weight are blurred: one, to keep a variance positive.
+    #: Set for the last M-step, which blurs only one row's weight, to keep each variance positive.
     blurred_weight: float | None = None
     row_weight: float = 0.0  # That of one row, once there are safeguards.
 
@@ -82,7 +82,7 @@ class GaussianModel(Model):
             blurred = counts[:, None] if self.blurred_weight is None else self.blurred_weight
             scatter = self.geometry.widened(scatter, self.blur * blurred)
         if prior:
-            counts, scatter = counts + prior.counts_for(len(counts)), scatter + prior.scatter
+            counts, scatter = counts + prior.covariance_counts, scatter + prior.scatter
         covariances = self._covariances(counts, scatter, previous)
         return Parameters.of(weights, means, covariances, self.geometry, True, levels)
 
@@ -95,7 +95,8 @@ class GaussianModel(Model):
         held = self.fixed.covariances
         if held and held.is_fixed.all():
             return held.values
-        if min(listed := counts.tolist()) < (least := (sum(listed) or 1) * _EMPTY):
+        listed = counts.tolist()  # Quicker than NumPy, for so few.
+        if min(listed) < (least := (sum(listed) or 1) * _EMPTY):
             counts = np.maximum(counts, least)  # An empty component has no scatter either.
         covariances = self.covariance_model.estimate(counts, scatter, self.regulariser, previous)
         return held.over(covariances) if held else covariances
@@ -160,12 +161,8 @@ class GaussianModel(Model):
         """With the pseudo-rows that components of these counts and shapes borrow."""
         if not self._has_safeguards:
             return self
-        return replace(
-            self,
-            borrowed=borrow(
-                self.covariance_model, self.regulariser, counts, statistics, row_weight
-            ),
-        )
+        loan = borrow(self.covariance_model, self.regulariser, counts, statistics, row_weight)
+        return replace(self, borrowed=loan)
 
     @property
     def _has_safeguards(self) -> bool:

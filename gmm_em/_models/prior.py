@@ -90,21 +90,8 @@ class PseudoRows:
         cls, geometry: Geometry, counts: Array, scatter: Array, mode: Array, scales: Array | None
     ) -> Self:
         """Those that say nothing of the weights and means."""
-        return cls(
-            geometry,
-            np.zeros(1),
-            np.zeros(1),
-            np.zeros((1, scatter.shape[-1])),
-            counts,
-            scatter,
-            mode,
-            scales,
-        )
-
-    def counts_for(self, n_components: int) -> Array:
-        """The covariances' pseudo-rows. A search tries more components than were asked for."""
-        counts = self.covariance_counts
-        return counts if len(counts) == n_components else np.full(n_components, counts[0])
+        none, means = np.zeros(1), np.zeros((1, scatter.shape[-1]))
+        return cls(geometry, none, none, means, counts, scatter, mode, scales)
 
     def added_to_means(self, statistics: Statistics) -> Statistics:
         """The statistics that give the means, and the scatter about them."""
@@ -118,7 +105,7 @@ class PseudoRows:
         """The log prior, less its value at its own mode."""
         weights, precisions = parameters.weights, parameters.precisions
         peaks, d = parameters.peaks, parameters.means.shape[1]
-        total = self.counts_for(len(weights)) @ (peaks - self._peaks + d / 2)
+        total = (self.covariance_counts * (peaks - self._peaks + d / 2)).sum()
         lines = (part.reshape(len(part), -1) for part in (precisions, self.scatter))
         total -= np.einsum("ki,ki->k", *lines).sum() / 2  # With no copy of the matrices.
         if self.mean_counts.any():

@@ -28,6 +28,8 @@ class Model(ABC):
     coverage: Array | None = None
     #: Whether a component with only faint responsibilities is fitted to them alone.
     can_starve = True
+    #: Whether a step shows the objective's gradient, which acceleration and early stops need.
+    has_gradient = True
 
     @property
     def geometry(self) -> Geometry:

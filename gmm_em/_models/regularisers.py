@@ -66,7 +66,8 @@ class Floor(Regulariser):
             floor = self.variances if covariances.shape[1] > 1 else self.variances.min()
             return np.maximum(covariances, floor, out=covariances)
         d = len(self.variances)
-        if count := len(found := self._find_below(covariances)):
+        found = self._find_below(covariances)
+        if count := len(found):
             groups = list(found[:, None]) if d >= LARGE_MATRIX else [found]
 
             def clip_all() -> None:

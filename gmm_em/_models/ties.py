@@ -18,10 +18,10 @@ from gmm_em._runtime.arrays import Array
 # Of the squared step to the next value. Below a ninth, EM can settle on the two sides of a coin
 # flip, and at an eighth on one answer of a survey. More than this merges tight rounded groups.
 _OF_STEP = 1 / 6
-# Where this share of so many columns or more are flags, the groups must lie in those.
+# A table holds yes/no answers if this share of its columns are flags, and it has this many.
 _MOSTLY_FLAGS, _FEWEST_ANSWERS = 0.75, 4
 _OF_SPREAD = 1 / 5  # Of the other values' variance, for a spike among them.
-# A spike is a component's own if that is mostly the spike, and another has little of it.
+# A component owns a spike if that is this share of its rows, and at most this share of another's.
 _MOSTLY, _LITTLE = 0.7, 0.25
 _FEWEST_ROUNDED = 5  # Distinct rows.
 _NO_COUNTS = np.empty(0)
@@ -45,14 +45,16 @@ class Ties(NamedTuple):
     @property
     def mean_blur(self) -> Array:
         """(d,): that of each column."""
-        (blur := self.even.copy())[self.uneven] += self.by_cell.mean(axis=1)
+        blur = self.even.copy()
+        blur[self.uneven] += self.by_cell.mean(axis=1)
         return blur
 
 
 def find_ties(block: Block, row_weight: float = 1.0) -> Ties:
     (n, d), weights = block.rows.shape, block.weights
     is_plain = weights is None or (np.abs(weights / row_weight - 1) < 0.1).all()
-    (ordered := np.array(block.rows.T, order="C")).sort()
+    ordered = np.array(block.rows.T, order="C")
+    ordered.sort()
     scales, grid_steps, uneven = np.zeros(d), np.zeros(d), np.empty(d, np.int64)
     steps, spreads = np.empty((d, n)), np.empty((d, n))
     counts = _NO_COUNTS if is_plain else block.row_weights / row_weight

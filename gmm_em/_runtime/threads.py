@@ -184,7 +184,8 @@ def interruptibly[Value](function: Callable[[], Value], nanoseconds: float) -> V
         except BaseException as error:
             outcome.set_exception(error)
 
-    (thread := threading.Thread(target=run, daemon=True)).start()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
     try:
         while not wait([outcome], _POLL).done:  # One long wait could begin just after a signal.
             pass

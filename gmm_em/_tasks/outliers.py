@@ -207,7 +207,8 @@ def _block_oddness(all_densities: list[Densities], block: Block) -> Array:
     for j, count in enumerate(block.n_levels):
         assert block.codes is not None
         codes, best = block.codes.copy(), scores
-        for codes[:, j] in range(count):
+        for level in range(count):
+            codes[:, j] = level
             best = np.maximum(best, _block_scores(all_densities, block._replace(codes=codes)))
         gains.append(np.where(block.codes[:, j] == -1, np.nan, best - scores))
     return np.maximum(np.transpose(gains), 0)

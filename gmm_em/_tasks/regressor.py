@@ -36,7 +36,7 @@ from gmm_em._tasks.base import (
 from gmm_em._tasks.folds import folds
 from gmm_em._tasks.level_effects import level_effects, shifts
 
-# The default tries these in turn, until held-out targets have thrice been no likelier.
+# The default tries these in turn, until three in a row fail to make held-out targets likelier.
 _COUNTS, _PATIENCE = (2, 3, 4, 6, 8, 12, 16, 24), 3
 _ROWS_PER_COLUMN = 3  # That each of several components needs.
 _N_FOLDS = 4

@@ -18,6 +18,13 @@ from gmm_em._runtime.arrays import AnyArray, Array
 _MOST_MAGNIFIED = 1e4  # Squared deviations from a shared origin, for each column.
 
 
+def factor_precisions(loadings: Array, gaps: Array) -> Array:
+    """(n, q, q): the factors' precision matrix, given the columns that each row shows."""
+    q = len(loadings)
+    by_column = (loadings[:, None] * loadings).reshape(q * q, -1)
+    return (~gaps * 1.0 @ by_column.T).reshape(-1, q, q) + np.eye(q)
+
+
 class View(NamedTuple):
     """Rows as some components see them, from one origin."""
 
@@ -73,12 +80,9 @@ class LowRank(Way):
         return View(own, white, shifts, factors, lengths - xp.vecdot(along, factors))
 
     def _view_with_gaps(self, rows: Array, own: slice, mean: Array) -> View:
-        """Each row has its own precision matrix for the factors, from the columns that it shows."""
         (loadings,), gaps = self.loadings[own], np.isnan(rows)
-        q = len(loadings)
         white = np.where(gaps, 0, (rows - mean) * self.scales)
-        by_column = (loadings[:, None] * loadings).reshape(q * q, -1)
-        precisions = (~gaps * 1.0 @ by_column.T).reshape(-1, q, q) + np.eye(q)
+        precisions = factor_precisions(loadings, gaps)
         doubts, along = np.linalg.inv(precisions), white @ loadings.T
         factors = np.matvec(doubts, along)
         distances = np.vecdot(white, white) - np.vecdot(along, factors)

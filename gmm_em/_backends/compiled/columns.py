@@ -66,12 +66,7 @@ def measure(
 
 @stage
 def tabulate(
-    ordered: Array,
-    rows: Array,
-    j: int,
-    counts: Array,
-    values: Array,
-    sizes: Array,
+    ordered: Array, rows: Array, j: int, counts: Array, values: Array, sizes: Array
 ) -> int:
     """Write the distinct values and their sizes, and return their number. Counts may be empty."""
     m, last = 0, -math.inf

@@ -126,7 +126,8 @@ class Kernel:
             with _verified_cache(Path(dispatcher.stats.cache_path), function.__qualname__):
                 dispatcher.compile(self.signature)
         if not dispatcher.signatures:
-            (dispatcher := jit()).compile(self.signature)
+            dispatcher = jit()
+            dispatcher.compile(self.signature)
         dispatcher.disable_compile()
         return dispatcher
 

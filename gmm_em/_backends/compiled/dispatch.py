@@ -2,7 +2,6 @@
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from gmm_em._backends.records import (
     DISTANCES,
     NEGLIGIBLE,
     PROBABILITIES,
-    RANKING,
     SCORES,
     STATISTICS,
     UNDERFLOW,
@@ -65,36 +63,6 @@ def shortlisted_statistics(
 ) -> Statistics:
     """Of the rows at these positions, which are sorted by their homes. The homes are updated."""
     sums, squares = _zero_sums(densities)
-    request = NEGLIGIBLE, STATISTICS, sums, stacked(squares), 0
-    log_likelihood = _run_shortlisted(block, positions, homes, shortlists, densities, request)
-    return Statistics(densities.means, sums, squares, log_likelihood)
-
-
-def shortlisted_ranking(
-    out: Array,
-    block: Block,
-    positions: Array,
-    homes: Array,
-    shortlists: Array,
-    densities: Densities,
-) -> float:
-    """Write the RANKING of the rows at these positions to ``out``, and update their homes."""
-    lines, old_homes = np.empty((len(positions), out.shape[1])), homes.copy()
-    request = NEGLIGIBLE, RANKING, lines, _NO_SQUARES, 0
-    log_likelihood = _run_shortlisted(block, positions, homes, shortlists, densities, request)
-    lines[:, :2] = shortlists[old_homes[:, None], lines[:, :2].astype(np.intp)]
-    out[positions] = lines
-    return log_likelihood
-
-
-def _run_shortlisted(
-    block: Block,
-    positions: Array,
-    homes: Array,
-    shortlists: Array,
-    densities: Densities,
-    request: tuple[Any, ...],
-) -> float:
     rows, weights = block.rows, _NO_WEIGHTS if block.weights is None else block.weights[positions]
     if rows.dtype != np.float64 or not (rows.flags.c_contiguous and rows.flags.aligned):
         rows = np.ascontiguousarray(rows[positions], np.float64)
@@ -104,15 +72,16 @@ def _run_shortlisted(
         (np.ascontiguousarray(whole).reshape(len(whole), -1), part.reshape(len(part), -1))
         for whole, part in zip(densities[:3], short, strict=True)
     )
-    return compiled.shortlisted.PASS[densities.is_dense](
+    log_likelihood = compiled.shortlisted.PASS[densities.is_dense](
         (rows, weights, _NO_LABELS, _NO_LABELS),
         positions,
         homes,
         shortlists,
         copies,
         (*short, _NO_WIDTHS),
-        request,
+        (NEGLIGIBLE, STATISTICS, sums, stacked(squares), 0),
     )
+    return Statistics(densities.means, sums, squares, log_likelihood)
 
 
 def _zero_sums(densities: Densities) -> tuple[Array, Array]:
@@ -206,5 +175,5 @@ def _may_screen(block: Block, densities: Densities, wanted: int) -> bool:
         and block.labels is None
         and block.codes is None
         and not densities.background
-        and wanted not in (DISTANCES, DEVIANCES, RANKING)
+        and wanted not in (DISTANCES, DEVIANCES)
     )

@@ -9,7 +9,6 @@ from gmm_em._backends.records import (
     DISTANCES,
     N_NUMBERS,
     PROBABILITIES,
-    RANKING,
     SCORES,
 )
 from gmm_em._runtime.arrays import Array
@@ -68,14 +67,11 @@ def infer(
     apply_knowledge(block, first, count, table, per_row)
     if wanted == DISTANCES or wanted == DEVIANCES:
         tiles.read_table(table, first, count, out)
-    if wanted == RANKING:
-        rank(table, offsets, first, count, out)
     find_peaks(table, n_panels, offsets, wanted == BEST, per_row)
     log_likelihood = exponentiate(table, n_panels, offsets, cutoff, per_row)
-    if wanted < N_NUMBERS or wanted == RANKING:
-        line = wanted if wanted < N_NUMBERS else SCORES
+    if wanted < N_NUMBERS:
         for row in range(count):
-            put(out, (first + row, out.shape[1] - 1), at(per_row, (line, row)))
+            put(out, (first + row, 0), at(per_row, (wanted, row)))
         return log_likelihood, 1.0
     n_nonzero = normalise(table, n_panels, per_row, counts)
     if wanted == PROBABILITIES:
@@ -101,23 +97,6 @@ def apply_knowledge(block: Arrays, first: int, count: int, table: Array, per_row
             for k in range(len(table)):
                 if (at(classes, (k,)) if k < len(classes) else k) != label:
                     put(table, (k, row), math.inf)
-
-
-@stage
-def rank(table: Array, offsets: Array, first: int, count: int, out: Array) -> None:
-    """Write each row's two likeliest components, and the log(weight * density) of each."""
-    for row in range(count):
-        best, second, peak, runner_up = 0, 0, -math.inf, -math.inf
-        for k in range(len(table)):
-            log_joint = at(offsets, (k,)) - 0.5 * at(table, (k, row))
-            if log_joint > peak:
-                best, second, peak, runner_up = k, best, log_joint, peak
-            elif log_joint > runner_up:
-                second, runner_up = k, log_joint
-        put(out, (first + row, 0), best)
-        put(out, (first + row, 1), second)
-        put(out, (first + row, 2), peak)
-        put(out, (first + row, 3), runner_up)
 
 
 @stage

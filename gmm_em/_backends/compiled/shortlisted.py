@@ -7,19 +7,12 @@ take through a small model, copied from the home's shortlist.
 from numba import types
 
 from gmm_em._backends.compiled import moments, posterior, tiles
-from gmm_em._backends.compiled.compiling import (
-    Arrays,
-    Request,
-    by_geometry,
-    reads,
-    stage,
-    writes,
-)
+from gmm_em._backends.compiled.compiling import Arrays, Request, by_geometry, reads, stage, writes
 from gmm_em._backends.compiled.fused import BLOCK, REQUEST, model_type
 from gmm_em._backends.compiled.room import Room, make_room
 from gmm_em._backends.compiled.vectors import LANES, at, load, put, store, zeros
 from gmm_em._backends.compiled.ways import centred
-from gmm_em._backends.records import BEST, STATISTICS
+from gmm_em._backends.records import BEST
 from gmm_em._runtime.arrays import Array
 
 
@@ -63,7 +56,7 @@ def shortlisted_pass(
 
     The rows are taken from their ``positions``, and all else is in that order already.
     ``copies`` pairs the whole model's offsets, means and factors, a line for each component, with
-    the same view of the ``short`` model. Outputs name components by their place on the shortlist.
+    the same view of the ``short`` model.
     """
     n, means, d = len(positions), copies[1][0], block[0].shape[1]
     room = make_room(n, d, (short[0], means, short[2]), means, request)
@@ -84,11 +77,9 @@ def shortlisted_pass(
         log_likelihood += posterior.infer(
             block, first, count, short[0], request, room.table, room.per_row, room.counts
         )[0]
-        if request[1] == STATISTICS:
-            collect(rows, count, shortlist, short[2], room, counts)
+        collect(rows, count, shortlist, short[2], room, counts)
         first += count
-    if request[1] == STATISTICS:
-        moments.write(counts, room.sums.first, room.sums.second, request)
+    moments.write(counts, room.sums.first, room.sums.second, request)
     return log_likelihood
 
 

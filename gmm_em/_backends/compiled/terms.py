@@ -21,18 +21,7 @@ from gmm_em._backends.compiled.matrices import precision_cell
 from gmm_em._runtime.arrays import Array
 
 from .precision import MOST_MAGNIFIED
-from .vectors import (
-    LANES,
-    add_halves,
-    at,
-    load,
-    load_halves,
-    put,
-    splat,
-    store,
-    zero_sums,
-    zeros,
-)
+from .vectors import LANES, add_halves, at, load, load_halves, put, splat, store, zero_sums, zeros
 
 _SPARE_LINES = 5
 

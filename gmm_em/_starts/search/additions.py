@@ -12,10 +12,9 @@ from gmm_em._starts.search.directions import one_peakedness, whitener
 from gmm_em._starts.search.trials import Trial
 
 _MOST_MEMBERS = 192  # Of a component's rows, which are enough to show its shape.
-_ANCHORS, _NEIGHBOURS = (
-    48,
-    8,
-)  # Knots and strays are sought around so many rows. A knot holds so many.
+# A knot is a dense spot inside a component, and strays are rows that no component explains.
+_ANCHORS = 48  # Rows around which either is sought.
+_NEIGHBOURS = 8  # Rows in a knot.
 _CLEAR_KNOT = 1.5  # The logarithm of how many times too dense it is.
 _CLEAR_STRAYS = 10  # In log-likelihood, beyond what their mean gains by chance.
 _FAR = 14  # A squared distance, beyond twice the usual one. Farther rows are drawn in.
@@ -40,12 +39,11 @@ class Members:
         weights = np.bincount(trial.owners, trial.points.weights, n_components)[:n_components]
         self.sizes = np.bincount(trial.owners, minlength=n_components)[:n_components]
         m = max(min(_MOST_MEMBERS, int(weights.max())), 2)
-        places = (weights.cumsum() - weights)[:, None] + weights[:, None] * (
-            np.arange(m) + rng.random()
-        ) / m
-        rows = view[
-            order.take(trial.points.weights[order].cumsum().searchsorted(places), mode="clip")
-        ]
+        # Each component gives m rows, evenly spaced through its weight.
+        shares = (np.arange(m) + rng.random()) / m
+        places = (weights.cumsum() - weights)[:, None] + weights[:, None] * shares
+        chosen = trial.points.weights[order].cumsum().searchsorted(places)
+        rows = view[order.take(chosen, mode="clip")]
         self.n_seen, self.weights = np.minimum(weights, m), weights
         self.centres = rows.mean(axis=1)
         rows -= self.centres[:, None]
@@ -74,15 +72,13 @@ class Members:
         """Which rows lie beyond their component's best cut, and how clearly each has two peaks."""
         n_components, _, d = self.white.shape
         # A few wild rows would hide the peaks.
-        white = (
-            self.white * np.sqrt(np.minimum(1, (2 * d + _FAR) / (self.lengths + 1e-30)))[:, :, None]
-        )
+        shrinkage = np.sqrt(np.minimum(1, (2 * d + _FAR) / (self.lengths + 1e-30)))
+        white = self.white * shrinkage[:, :, None]
         centres = white.mean(axis=1, keepdims=True)
         white -= centres
         columns = self.covariances @ self.factors.mT
-        widest = columns[
-            np.arange(n_components), self.covariances.diagonal(0, 1, 2).argmax(axis=1), None
-        ]
+        widest_column = self.covariances.diagonal(0, 1, 2).argmax(axis=1)
+        widest = columns[np.arange(n_components), widest_column, None]
         for _ in range(_POWER_STEPS):
             widest = widest @ columns.mT @ columns
             widest /= np.abs(widest).max(axis=2, keepdims=True) + 1e-300
@@ -111,11 +107,9 @@ class Members:
         # A small component's rows come several times each.
         last = np.minimum(_NEIGHBOURS * m / np.maximum(self.n_seen, 1), m - 1).astype(np.intp)
         reaches = np.maximum(distances[lines, :, last] + self.lengths[:, anchors], 1e-12)
-        expected = (
-            d / 2 * np.log(reaches / 2)
-            - math.lgamma(d / 2 + 1)
-            - np.minimum(self.lengths[:, anchors], d) / 2
-        )
+        # The logarithm of a Gaussian's mass within that reach of each anchor.
+        expected = d / 2 * np.log(reaches / 2) - math.lgamma(d / 2 + 1)
+        expected -= np.minimum(self.lengths[:, anchors], d) / 2
         best = lines, expected.argmin(axis=1)
         excess = np.log(last / m + 1e-9) - expected[best]
         is_clear = (excess > _CLEAR_KNOT) & (self.n_seen > 2 * _NEIGHBOURS)

@@ -10,10 +10,10 @@ _ROWS_PER_COMPONENT = 32  # In the subsample.
 # A wide table is seen in its main directions: one for so many rows of a component, within limits.
 _ROWS_PER_DIRECTION, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 4, 10, 32
 _STARTS, _STEPS_PER_START = 3, 30
-# A search may take so many nanoseconds, and then as long as so many passes over all the rows.
+# A search may take this many nanoseconds, plus the time of this many passes over all the rows.
 _FREE_TIME, _PASSES = 1e8, 3
 _MOST_STEPS = 300
-_MARGIN, _PER_COMPONENT = 1e-3, 4e-5  # In log-likelihood per row. Among many, some always creep.
+_MARGIN, _PER_COMPONENT = 1e-3, 4e-5  # In log-likelihood per row. Among many, some always move.
 
 
 class Effort(NamedTuple):

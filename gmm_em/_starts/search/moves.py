@@ -4,8 +4,10 @@ import numpy as np
 from scipy.special import entr
 
 from gmm_em._backends.records import LOG_ROOT_2PI
+from gmm_em._models.borrowing import borrowed_counts
 from gmm_em._runtime.arrays import Array
 from gmm_em._starts.search.additions import Additions
+from gmm_em._starts.search.points import Points
 from gmm_em._starts.search.trials import Trial
 
 ROUND = 3  # Steps, after which a trial can be judged.
@@ -18,8 +20,6 @@ def moved(trial: Trial, additions: Additions, is_spared: bool) -> Trial | None:
     if is_spared:
         parents, children = parents[:1], np.where(children == 0, 0, -1)
     forced = np.where(children >= 0, n_components + children, -1)
-    if (labels := trial.points.subsample.block.labels) is not None:
-        forced = np.where(labels >= 0, labels, forced)
     grown = trial.changed(np.concatenate([np.arange(n_components), parents]), forced)
     if grown.climb(ROUND).score == -np.inf:
         return None
@@ -37,25 +37,27 @@ def merged(trial: Trial, n_kept: int, spared: int = -1) -> tuple[Trial, Array]:
             losses += _LAST_RESORT * ((firsts == places[spared]) | (seconds == places[spared]))
         targets, is_merged = np.arange(n_components + 1), np.zeros(n_components + 1, bool)
         for pair in losses.argsort(kind="stable")[: n_components - n_kept]:
-            if not (is_merged[gone := firsts[pair]] or is_merged[kept := seconds[pair]]):
+            gone, kept = firsts[pair], seconds[pair]
+            if not (is_merged[gone] or is_merged[kept]):
                 targets[gone], is_merged[gone], is_merged[kept] = kept, True, True
         lineage = np.flatnonzero(targets == np.arange(n_components + 1))[:-1]
-        if len(
-            trial.points.subsample.classes
-        ):  # They keep their numbers, so fill gaps from the end.
-            ordered = np.arange(len(lineage))
-            ordered[np.setdiff1d(ordered, lineage)] = lineage[lineage >= len(lineage)]
-            lineage = ordered
+        if len(trial.points.subsample.classes):
+            lineage = _with_numbers_kept(lineage)
         numbers = np.full(n_components + 1, -1)
         numbers[lineage] = np.arange(len(lineage))
-        numbers, labels = numbers[targets], trial.points.subsample.block.labels
-        forced, places = np.where(is_merged[owners], numbers[owners], -1), numbers[places]
-        trial = trial.changed(
-            lineage, forced if labels is None else np.where(labels >= 0, labels, forced)
-        )
+        numbers = numbers[targets]
+        trial = trial.changed(lineage, np.where(is_merged, numbers, -1).take(owners))
+        places = numbers[places]
         if len(lineage) == n_kept:
             return trial, places
         trial.climb(1)
+
+
+def _with_numbers_kept(lineage: Array) -> Array:
+    """Components with labelled rows must keep their numbers, so the last ones fill any gaps."""
+    ordered = np.arange(len(lineage))
+    ordered[np.setdiff1d(ordered, lineage)] = lineage[lineage >= len(lineage)]
+    return ordered
 
 
 def _losses(trial: Trial) -> tuple[Array, Array, Array]:
@@ -92,8 +94,20 @@ def _losses(trial: Trial) -> tuple[Array, Array, Array]:
     # With heavy tails, it may lose less to leave a few far rows to their runners-up.
     left = np.bincount(owners, points.weights * trial.leads, n_outcomes) / points.total
     losses = np.minimum(losses, left[a] + 1e-3 * np.abs(losses))
-    by_chance = points.chance_gains(weights)
-    return a, b, losses - (by_chance[a] + by_chance[b] - points.chance_gains(totals)) / points.total
+    by_chance, joint = _chance_gains(points, weights), _chance_gains(points, totals)
+    return a, b, losses - (by_chance[a] + by_chance[b] - joint) / points.total
+
+
+def _chance_gains(points: Points, weights: Array) -> Array:
+    """What components of these weights gain by fitting the subsample's own quirks.
+
+    Other rows will not share that. It is less for a shape that is mostly borrowed.
+    """
+    model, d, rows = points.model.covariance_model, points.rows.shape[1], weights * points.total
+    if points.subsample.is_everything or "V" not in model.letters:
+        return np.zeros(len(weights))
+    own = rows / (rows + borrowed_counts(model, rows, d)[0])
+    return own * (model.n_parameters(2, d) - model.n_parameters(1, d))
 
 
 def has_spare(trial: Trial) -> bool:
@@ -104,4 +118,4 @@ def has_spare(trial: Trial) -> bool:
     whole = trial.as_gaussian().climb(ROUND)  # Heavy tails would gain from halving any group.
     fewer = merged(whole, n_components - 1)[0].climb(ROUND)
     n_parameters = points.model.count_parameters(n_components, points.rows.shape[1])
-    return whole.log_likelihood - fewer.log_likelihood < n_parameters / n_components
+    return whole.score - fewer.score < n_parameters / n_components

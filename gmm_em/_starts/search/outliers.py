@@ -53,7 +53,7 @@ def with_outliers(data: TrainingData, points: Points, start: Parameters) -> Tria
 def adopt_outliers(
     data: TrainingData, points: Points, start: Parameters, rng: np.random.Generator
 ) -> Parameters:
-    """Search on with the outliers added, for as long as all the rows are the better for it."""
+    """Add the outliers to the subsample and search on, while the fit to all the rows improves."""
     if not (enlarged := with_outliers(data, points, start)):
         return start
     model, record, n_failures = points.model, None, 0

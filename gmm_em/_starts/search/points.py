@@ -9,7 +9,6 @@ import numpy as np
 
 from gmm_em._data.subsample import SCARCE, Subsample
 from gmm_em._distribution.geometry import DIAG, FULL
-from gmm_em._models.borrowing import borrowed_counts
 from gmm_em._models.levels import AUTO_SMOOTHING
 from gmm_em._models.protocol import Model
 from gmm_em._models.ties import ties_in, ties_matter
@@ -21,7 +20,7 @@ from gmm_em._starts.search.directions import main_directions, stresses
 HEAVY_TAILS, GAUSSIAN = 6.0, 2.0**17
 PADDING = 16  # The kernel reads whole vectors.
 _LEVEL_JITTER = 0.25  # Of an indicator's range.
-# The noise is no denser in a constant column than the kernel makes a component.
+# In a constant column, this makes the noise no denser than a component.
 _LEAST_LOG_WIDTH = -12.9
 _DONORS = 256  # Rows from which missing cells are copied.
 _FARTHEST = 1e5  # In spreads. The subsample draws in values that lie much farther.
@@ -42,11 +41,12 @@ class Cells(NamedTuple):
         return Cells(self.rows * factors, self.even * factors**2, self.uneven, by_cell)
 
     def projected(self, axes: Array) -> Cells:
-        (blur := self.even.copy())[self.uneven] += self.by_cell.mean(axis=1)
+        blur = self.even.copy()
+        blur[self.uneven] += self.by_cell.mean(axis=1)
         return Cells(_tamed(self.rows) @ axes, blur @ axes**2, _NO_POSITIONS, self.by_cell[:0])
 
     def jittered(self) -> Array:
-        """No division must be proposed along a flag, so this has twice the blur."""
+        """The rows with noise of twice their blur, so that k-means does not divide along a flag."""
         if not (self.even.any() or len(self.uneven)):
             return _tamed(self.rows)
         blur = self.even[:, None].repeat(len(self.rows), axis=1)
@@ -127,9 +127,8 @@ class Points:
         # Spheres do depend on units. Rounding keeps the ratios the same at any common scale.
         spread = np.nan_to_num(spread, posinf=0)
         widest = spread.max(initial=0) or np.inf
-        return cells.scaled((spread / widest).astype(np.float32) * np.ones(1)), np.full(
-            len(spread), widest
-        )
+        ratios = (spread / widest).astype(np.float32).astype(np.float64)
+        return cells.scaled(ratios), np.full(len(spread), widest)
 
     def with_light_tails(self) -> Points:
         light = copy(self)
@@ -154,17 +153,6 @@ class Points:
             widths = (model.noise.log_widths - np.log(self.scales)).clip(min=_LEAST_LOG_WIDTH)
             background = -widths[~self.subsample.remembered(ties_in).is_answer].sum() - peak
         return power, borrowed, self.is_spherical, AUTO_SMOOTHING, background
-
-    def chance_gains(self, weights: Array) -> Array:
-        """What components of these weights gain by fitting the subsample's own quirks.
-
-        Other rows will not share that. It is less for a shape that is mostly borrowed.
-        """
-        model, d, rows = self.model.covariance_model, self.rows.shape[1], weights * self.total
-        if self.subsample.is_everything or "V" not in model.letters:
-            return np.zeros(len(weights))
-        own = rows / (rows + borrowed_counts(model, rows, d)[0])
-        return own * (model.n_parameters(2, d) - model.n_parameters(1, d))
 
     @cached_property
     def view(self) -> Array:

@@ -18,7 +18,8 @@ from gmm_em._starts.search.trials import Trial
 POLISHING, _ROUGH_POLISH = 100, 1e-4  # Steps, and the gain at which a rough fit stops.
 # A larger subsample than this would cost as the final run does, or take too much memory.
 _MOST_OF_ROWS, _MOST_CELLS = 1 / 6, 2**19
-_OF_CHANCE = 0.02  # A subsample's optimum is off by chance, so it is not worth finding closer.
+# Times what chance gains a fit. A subsample's optimum is itself off by chance.
+_SUBSAMPLE_MARGIN = 0.02
 _LEAST_OVERLAP = 0.005  # With less, two steps on all the rows are enough from any sample.
 _MOST_STEPS = 100
 
@@ -70,17 +71,13 @@ def promoted(
         has_homes = 2 * SMALL_SUBSAMPLE < len(owners) == data.source.n_rows_at_hand
         rows, margin = Shortlisted(data.source, owners if has_homes else None), 0.0
     elif larger > 2 * len(owners):
-        rows, n_rows, margin = data.subsample(larger).source, larger, _OF_CHANCE
+        rows, n_rows, margin = data.subsample(larger).source, larger, _SUBSAMPLE_MARGIN
     else:
         return start
     model = model.safeguarded(start, data, model.statistics_of(start) * data.totals.weight)
     chance = gain_by_chance(model, start, n_rows)
-    # These steps cost little, so a run that creeps goes on for longer than the final one would.
-    rule = NearOptimum(
-        AUTO_TOL["likelihood"] + margin * chance,
-        chance / 3,
-        last_gain=last_gain,
-    )
+    # These steps cost little, so a slow run may go on for longer than the final one would.
+    rule = NearOptimum(AUTO_TOL["likelihood"] + margin * chance, chance / 3, last_gain=last_gain)
     try:
         step = Run(rows, model, model.blurred(start), accelerate=True).finish(rule, _MOST_STEPS)
     except FitError:  # The exact steps may cope, or will say what is wrong.

@@ -16,7 +16,7 @@ _SETTLING = 20  # Steps, for a trial that leads or may.
 _HOPE = 0.01  # Per row. A rival that is further behind after a round is dropped.
 _FOR_GROUPS = 4  # Times the budget. Among separate groups, each move that gains mends a real fault.
 
-#: What each kind of move adds, and whether its first addition is spared from the mergers.
+#: For each kind of move: the components to add, and whether the first must survive the mergers.
 MOVES = (
     (Members.clear_cuts, False),
     (Members.knots, False),

@@ -17,6 +17,7 @@ from gmm_em._runtime.arrays import Array
 from gmm_em._runtime.threads import serial_blas
 from gmm_em._starts.partitions import from_owners
 from gmm_em._starts.search.budget import Budget, Effort
+from gmm_em._starts.search.covering import covering
 from gmm_em._starts.search.moves import has_spare
 from gmm_em._starts.search.outliers import adopt_outliers
 from gmm_em._starts.search.points import GAUSSIAN, HEAVY_TAILS, Points
@@ -24,14 +25,14 @@ from gmm_em._starts.search.promotion import POLISHING, polished, promoted
 from gmm_em._starts.search.proposals import PROPOSALS, by_density
 from gmm_em._starts.search.race import leaders, race
 from gmm_em._starts.search.spikes import spare_given_to_spike
-from gmm_em._starts.search.tiling import tiling
 from gmm_em._starts.search.trials import Trial
 
 # Per row. A step that gains less ends the fit: among separate groups EM converges at once, and a
 # spare component only follows noise.
 _GAIN_WHEN_APART, _GAIN_WITH_SPARE = 1e-6, 2e-4
-_OF_CHANCE = 0.01
-_ONE_CLOUD, _FEW = 0.8, 10  # So much weight lies in one component out of so many.
+_SPARE_BY_CHANCE = 0.01  # The second is at most this share of what chance gains a fit.
+# The rows look like one cloud if the heaviest tenth of the components holds most of the weight.
+_ONE_CLOUD, _FEW = 0.8, 10
 
 
 class Search:
@@ -51,8 +52,8 @@ class Search:
         if n_components == 1 and not model.noise:
             return from_owners(model, self.subsample, np.zeros(len(self.subsample.weights)), 1), 0
         with serial_blas():
-            if tiles := tiling(self.points, n_components, rng):
-                return promoted(data, self.points, *tiles), 0
+            if cover := covering(self.points, n_components, rng):
+                return promoted(data, self.points, *cover), 0
             winner = self._best(rng, n_searches)
             last_gain = self._last_gain(winner)
             start = spare_given_to_spike(winner) or polished(
@@ -71,7 +72,7 @@ class Search:
             return 0.0
         # A component that is spare in the subsample may not be among all the rows.
         size = self.model.count_parameters(self.n_components, winner.means.shape[1])
-        return min(_GAIN_WITH_SPARE, _OF_CHANCE * size / (2 * self.data.totals.n_counted))
+        return min(_GAIN_WITH_SPARE, _SPARE_BY_CHANCE * size / (2 * self.data.totals.n_counted))
 
     def division(self, rng: np.random.Generator, n_searches: int = 1) -> Array:
         """Only the component of each row of the subsample."""
@@ -93,7 +94,10 @@ class Search:
         return winner
 
     def _unless_one_cloud(self, winner: Trial, rng: np.random.Generator) -> Trial:
-        """Heavy tails can explain one cloud by one component, and spend the others on crumbs."""
+        """With heavy tails, one component can take a whole cloud and leave the others a few rows.
+
+        A Gaussian fit that shares the cloud out is then tried as a rival.
+        """
         heaviest = np.sort(winner.weights)[::-1][: 1 + self.n_components // _FEW].sum()
         if heaviest < _ONE_CLOUD or winner.is_apart or not self.effort.wants_groups:
             return winner

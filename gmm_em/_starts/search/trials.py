@@ -31,7 +31,7 @@ class Trial:
     offsets: Array
     level_roots: Array
     forced: Array  # Each row's component in the next step, or -1 to leave that to the model.
-    log_likelihood: float = -math.inf  # In the last step, up to a constant.
+    score: float = -math.inf  # The last step's log-likelihood, up to a constant.
     n_steps: int = 0
 
     @classmethod
@@ -42,20 +42,14 @@ class Trial:
         factors = unit[None].repeat(n_components, axis=0)
         roots = np.ones((n_outcomes, sum(points.n_levels) + 1))
         weights, means = np.ones(n_outcomes), np.zeros((n_components, d))
-        return cls(
-            points,
-            weights,
-            means,
-            factors.copy(),
-            factors,
-            np.zeros(n_outcomes),
-            roots,
-            owners % n_outcomes,
-        )
+        offsets, forced = np.zeros(n_outcomes), owners % n_outcomes
+        return cls(points, weights, means, factors.copy(), factors, offsets, roots, forced)
 
     def changed(self, lineage: Array, forced: Array) -> Trial:
         """With these components, of which any beyond the present number are new."""
         outcomes = np.r_[lineage, len(self.means)] if self.points.model.noise else lineage
+        if (labels := self.points.subsample.block.labels) is not None and len(forced):
+            forced = np.where(labels >= 0, labels, forced)
         weights, offsets, roots = (
             own.take(outcomes, axis=0) for own in (self.weights, self.offsets, self.level_roots)
         )
@@ -84,21 +78,20 @@ class Trial:
         n_steps += bool(len(self.forced))
         least_gain = (margin or points.budget.margin) * points.total
         climb = compiled.trials.CLIMB[points.geometry.is_dense]
-        arguments = (
+        read_only = self.weights, self.means, self.factors
+        self.score, n_taken = climb(
             points.arrays,
             self.forced,
             model,
-            (self.weights, self.means, self.factors),
+            read_only,
             settings,
+            n_steps,
+            least_gain,
+            self._by_row,
         )
-        self.log_likelihood, n_taken = climb(*arguments, n_steps, least_gain, self._by_row)
         self.forced, self.n_steps = _NOT_FORCED, self.n_steps + n_taken
         self.__dict__.pop("owners", None)
         return self
-
-    @property
-    def score(self) -> float:
-        return self.log_likelihood - self.points.chance_gains(self.weights[: len(self.means)]).sum()
 
     @cached_property
     def owners(self) -> Array:

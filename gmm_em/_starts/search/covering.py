@@ -9,17 +9,17 @@ from gmm_em._starts.partitions import SEED_TRIES, from_owners, k_means
 from gmm_em._starts.search.points import Points
 
 _CENTRES_PER_PART, _ROUNDS = 48, 2
-_DEAR_STEP = 4e6  # Nanoseconds. A search with cheaper steps can afford to find tiles for itself.
-_CLEAR_LOSS = 0.015  # For each row and column. Tiles lose more than this if there are groups.
+_DEAR_STEP = 4e6  # Nanoseconds. With cheaper steps, the usual search is affordable.
+_CLEAR_LOSS = 0.015  # For each row and column. If there are groups, even seeding loses more.
 _NO_DRAWS = np.empty((0, SEED_TRIES))
 
 
-def tiling(
+def covering(
     points: Points, n_components: int, rng: np.random.Generator
 ) -> tuple[Parameters, Array] | None:
-    """Components that tile one cloud, and each row's own; None if the rows seem to form groups.
+    """Components that cover one cloud, and each row's own; None if the rows seem to form groups.
 
-    Tiles are best seeded in proportion to the density. Groups need k-means++ to reach them all.
+    A cloud is best seeded from random rows. Groups need k-means++ to reach them all.
     """
     has_parts = n_components > _CENTRES_PER_PART and not (
         points.model.noise or len(points.subsample.classes)
