@@ -1,5 +1,6 @@
 """An iteration on a GPU, beside GaussianMixture under array_api_dispatch on the same device.
 
+The last column is our compiled pass on the same rows in host memory.
     python benchmarks/gpu.py [--library torch|cupy] [--device cuda] [--shrink 1]
 
 `--device cpu --shrink 1000` tries the command itself, and the array pass, without a GPU.
@@ -22,7 +23,13 @@ from sklearn.mixture import GaussianMixture
 from gmm_em import EMGaussianMixture
 from gmm_em._data import tables
 
-SHAPES = [("full", 10**7, 16, 32), ("full", 10**6, 128, 64), ("diag", 10**7, 64, 1024)]
+SHAPES = [
+    ("full", 10**7, 4, 8),
+    ("full", 10**7, 16, 32),
+    ("full", 10**6, 128, 64),
+    ("tied", 10**7, 32, 32),
+    ("diag", 10**7, 64, 1024),
+]
 
 
 def extra_memory(xp, device, run):
@@ -49,7 +56,7 @@ def measure(xp, device, make, X, options):
         return float(make(max_iter=n, **options).fit(X).lower_bound_)  # Waits for the device.
 
     try:
-        memory = extra_memory(xp, device, lambda: run(1))
+        memory = extra_memory(xp, device, lambda: run(6))  # Which also compiles.
         return (timed(run, 6)[0] - timed(run, 1)[0]) / 5, memory
     except MemoryError, getattr(xp, "OutOfMemoryError", MemoryError):
         return np.nan, np.nan
@@ -66,7 +73,7 @@ def main():
     if device == "cpu":
         tables._DLPACK_HOST = ()  # Or the tensor would take the compiled pass.
 
-    print_header("shape", "dtype", "ms", "peer's", "speed-up", "extra MB", "peer's")
+    print_header("shape", "dtype", "ms", "peer's", "speed-up", "extra MB", "peer's", "host: ms")
     for kind, n, d, k in SHAPES:
         n //= arguments.shrink
         rows = np.resize(simulated(min(n, 10**6), d, k), (n, d))
@@ -91,8 +98,11 @@ def main():
             }
             with sklearn.config_context(array_api_dispatch=True):
                 theirs = measure(xp, device, GaussianMixture, X, options | placed)
+            on_host = measure(xp, "cpu", EMGaussianMixture, rows.astype(dtype), options | start)
             times = ours[0] * 1e3, theirs[0] * 1e3, theirs[0] / ours[0]
-            print_row(f"{kind} {n:,} x {d}, K={k}", dtype, *times, ours[1], theirs[1])
+            print_row(
+                f"{kind} {n:,} x {d}, K={k}", dtype, *times, ours[1], theirs[1], on_host[0] * 1e3
+            )
 
 
 if __name__ == "__main__":

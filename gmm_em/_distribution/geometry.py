@@ -60,7 +60,8 @@ class Geometry(ABC):
 
     def scatter(self, stack: Array, counts: Array, d: int) -> Array:
         """That of so many rows with these covariances."""
-        return np.broadcast_to(stack, (*stack.shape[:-1], d)) * self.per_matrix(counts)
+        scatter = stack * self.per_matrix(counts)
+        return scatter if stack.shape[-1] == d else scatter.repeat(d, axis=-1)
 
     def widened(self, stack: Array, variances: Array) -> Array:
         """A copy of covariances or scatter, with (K, d) added to the diagonals that they have."""

@@ -73,7 +73,7 @@ class Parameters(NamedTuple):
     @property
     def noise_weight(self) -> float:
         """What the weights leave of one. Without noise, that is only rounding."""
-        return max(1 - math.fsum(self.weights), 0.0)
+        return max(1 - math.fsum(self.weights.tolist()), 0.0)
 
     @property
     def peaks(self) -> Array:

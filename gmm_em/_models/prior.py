@@ -107,7 +107,7 @@ class PseudoRows:
         peaks, d = parameters.peaks, parameters.means.shape[1]
         total = (self.covariance_counts * (peaks - self._peaks + d / 2)).sum()
         lines = (part.reshape(len(part), -1) for part in (precisions, self.scatter))
-        total -= np.einsum("ki,ki->k", *lines).sum() / 2  # With no copy of the matrices.
+        total -= np.einsum("ki,ki->", *lines) / 2  # With no copy of the matrices.
         if self.mean_counts.any():
             shifts = parameters.means - self.means
             distances = (shifts * self.geometry.times(precisions, shifts)).sum(axis=1)

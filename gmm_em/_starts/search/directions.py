@@ -49,9 +49,8 @@ def lumpiness(view: Array) -> Array:
 def whitener(covariances: Array) -> Array:
     """The lower triangles that make rows with these covariances uncorrelated."""
     d = covariances.shape[-1]
-    return np.linalg.inv(
-        np.linalg.cholesky(covariances * (1 + _RIDGE * np.eye(d)) + 1e-20 * np.eye(d))
-    )
+    unit = np.eye(d)
+    return np.linalg.inv(np.linalg.cholesky(covariances * (1 + _RIDGE * unit) + 1e-20 * unit))
 
 
 def main_directions(view: Array, weights: Array, count: int) -> Array:
