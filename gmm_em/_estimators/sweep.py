@@ -21,7 +21,6 @@ from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
-from gmm_em._engine.stopping import ROUGH_MARGIN
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.degeneracy import has_collapsed, revived
 from gmm_em._models.safeguards import holds_answers
@@ -189,8 +188,7 @@ def _fitted(
         is_searched = plan.init is None and not (plan.given.n_given or holds_answers(data))
         start, geometry = plan.start(request), request.model.geometry
         if near and is_searched and (geometry is not FACTORS or near.geometry is FACTORS):
-            beginning = request.beginning(near.converted(geometry), is_near=not effort.is_rough)
-            start = Ready(beginning._replace(last_gain=ROUGH_MARGIN * effort.is_rough))
+            start = Ready(request.beginning(near.converted(geometry), is_near=not effort.is_rough))
         result = fit(data, start, plan.stopping, Reporter())
     except FitError as error:
         return replace(outcome, skipped=f"Collapsed. {error}")
