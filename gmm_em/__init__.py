@@ -16,7 +16,7 @@ from gmm_em._tasks.imputer import MixtureImputer
 from gmm_em._tasks.outliers import MixtureOutlierDetector
 from gmm_em._tasks.regressor import MixtureRegressor
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 __all__ = [
     "EMGaussianMixture",
     "EMGaussianMixtureIC",

@@ -101,7 +101,9 @@ def test_gaps_are_seen_and_filled_in_every_container(container):
     assert_close(model.score_samples(table), expected.score_samples(GAPPY))  # It was left alone.
 
 
-DAYS = np.where(np.isnan(GAPPY[:, 0]), np.datetime64("NaT"), WHOLE[:, 0].astype("M8[D]") + 19_000)
+DAYS = np.where(
+    np.isnan(GAPPY[:, 0]), np.datetime64("NaT", "D"), (WHOLE[:, 0] + 19_000).astype("M8[D]")
+)
 TIMES = {
     **{f"pandas {u}": pd.Series(DAYS.astype(f"M8[{u}]")) for u in ("s", "ms", "us", "ns")},
     "pandas zoned": pd.Series(DAYS).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
