@@ -187,3 +187,12 @@ def test_bad_priors_are_refused_as_the_peer_refuses_them(options, X):
     with pytest.raises(ValueError, match=next(iter(options))) as ours:
         VariationalGaussianMixture(**options).fit(X)
     assert isinstance(ours.value, TypeError) == isinstance(theirs.value, TypeError)
+
+
+def test_a_posterior_of_the_wrong_length_is_refused(X):
+    model = VariationalGaussianMixture(3, random_state=0).fit(X)
+    model.weight_concentration_ = tuple(own[:2] for own in model.weight_concentration_)
+    model.mean_precision_ = model.mean_precision_[:2]
+    model.degrees_of_freedom_ = model.degrees_of_freedom_[:2]
+    with pytest.raises(ValueError, match="shape"):
+        model.predict(X)

@@ -94,12 +94,12 @@ def densities_from_cholesky(
     log_weights: Array, means: Array, cholesky: Array, n_rows: float = math.inf
 ) -> Densities:
     """For scoring so many rows, from a stack of any C for which C C' is the precision."""
-    cholesky, offsets = np.ascontiguousarray(cholesky), np.empty(len(means))
+    cholesky, offsets = np.ascontiguousarray(cholesky), np.full(len(means), log_weights)
     is_dense = cholesky.ndim == 3
     if is_dense and not compiled.matrices.is_upper_triangular(cholesky):
         triangles = np.linalg.qr(cholesky.mT[:, :, ::-1]).R  # Reversed, this is a QL factorisation.
         cholesky = np.ascontiguousarray(triangles[:, ::-1, ::-1].mT)
-    if not compiled.matrices.find_offsets(log_weights, means, stacked(cholesky), offsets):
+    if not compiled.matrices.add_peaks(means, stacked(cholesky), offsets):
         raise ValueError(
             "The model's weights_, means_ or precisions_cholesky_ hold a negative weight, "
             "NaN or infinity."

@@ -120,7 +120,8 @@ def _has_parted(step: Step) -> bool:
     if len(fit.weights) == 1 or fit.levels is not None:
         return True
     apart = (np.square(fit.means - fit.means[0]) / fit.variances).max() + np.ptp(fit.peaks)
-    moved = (np.square(fit.means - step.before.means) / fit.variances).max()
+    shifts = np.square(fit.means - step.before.means) / fit.variances
+    moved = shifts.max() + np.square(fit.variances / step.before.variances - 1).max()
     return bool(apart > _ALIKE or moved < _UNMOVED)
 
 

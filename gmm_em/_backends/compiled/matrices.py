@@ -135,13 +135,13 @@ def log_peak(factors: Array, k: int, n_features: int) -> float:
     return (total / d - LOG_ROOT_2PI) * n_features
 
 
-@kernel(reads(1), reads(2), reads(3), writes(1))
-def find_offsets(log_weights: Array, means: Array, factors: Array, offsets: Array) -> bool:
-    """Write log(weight * peak density), and tell whether the model can be used."""
+@kernel(reads(2), reads(3), writes(1))
+def add_peaks(means: Array, factors: Array, offsets: Array) -> bool:
+    """Turn log-weights into log(weight * peak density), and tell whether the model can be used."""
     has_weight, is_finite = False, True
     for k in range(len(offsets)):
         peak = log_peak(factors, k if len(factors) > 1 else 0, means.shape[1])
-        put(offsets, (k,), at(log_weights, (k,)) + peak)
+        put(offsets, (k,), at(offsets, (k,)) + peak)
         has_weight |= at(offsets, (k,)) > -math.inf
         is_finite &= at(offsets, (k,)) < math.inf
         for j in range(means.shape[1]):

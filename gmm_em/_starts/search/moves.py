@@ -116,6 +116,8 @@ def has_spare(trial: Trial) -> bool:
     if n_components <= max(len(points.subsample.classes), 1):
         return False
     whole = trial.as_gaussian().climb(ROUND)  # Heavy tails would gain from halving any group.
+    if whole.score == -np.inf:
+        return False
     fewer = merged(whole, n_components - 1)[0].climb(ROUND)
     n_parameters = points.model.count_parameters(n_components, points.rows.shape[1])
     return whole.score - fewer.score < n_parameters / n_components

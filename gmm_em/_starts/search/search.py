@@ -55,10 +55,8 @@ class Search:
             if cover := covering(self.points, n_components, rng):
                 return promoted(data, self.points, *cover), 0
             winner = self._best(rng, n_searches)
-            last_gain = self._last_gain(winner)
-            start = spare_given_to_spike(winner) or polished(
-                winner, self.effort.is_rough, last_gain
-            )
+            last_gain, is_rough = self._last_gain(winner), self.effort.is_rough
+            start = spare_given_to_spike(winner) or polished(winner, is_rough, last_gain)
             if holds_answers(data):
                 return start, math.inf
             start = promoted(data, self.points, start, winner.owners, winner.overlap, last_gain)
