@@ -1,9 +1,9 @@
 """An iteration on a GPU, beside GaussianMixture under array_api_dispatch on the same device.
 
-The last column is our compiled pass on the same rows in host memory.
     python benchmarks/gpu.py [--library torch|cupy] [--device cuda] [--shrink 1]
 
 `--device cpu --shrink 1000` tries the command itself, and the array pass, without a GPU.
+The last column is our compiled pass on the same rows in host memory.
 """
 
 import argparse

@@ -12,7 +12,6 @@ from gmm_em._backends import passes
 from gmm_em._backends.records import PROBABILITIES, Densities
 from gmm_em._data.blocks import Block
 from gmm_em._data.sources import Source
-from gmm_em._distribution.parameters import Parameters
 from gmm_em._engine.start import Beginning
 from gmm_em._models import coordinates
 from gmm_em._models.protocol import Model
@@ -55,7 +54,7 @@ class Stopping(NamedTuple):
             return partial(_small_change, tol)
         if beginning.last_gain == math.inf:
             return lambda history, step: True
-        chance = gain_by_chance(model, beginning.parameters, source.totals.n_counted)
+        chance = gain_by_chance(model, beginning.parameters.means, source.totals.n_counted)
         is_wide = not model.has_gradient or coordinates.is_wide(beginning.parameters)
         return NearOptimum(
             self.margin + is_wide * _WIDE_MARGIN * chance,
@@ -67,9 +66,9 @@ class Stopping(NamedTuple):
         )
 
 
-def gain_by_chance(model: Model, parameters: Parameters, n_rows: float) -> float:
+def gain_by_chance(model: Model, means: Array, n_rows: float) -> float:
     """What fitting noise adds to the objective per row: half a unit for each parameter."""
-    return model.count_parameters(*parameters.means.shape) / (2 * n_rows)
+    return model.count_parameters(*means.shape) / (2 * n_rows)
 
 
 @dataclass(frozen=True)

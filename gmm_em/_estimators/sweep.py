@@ -21,6 +21,7 @@ from gmm_em._distribution.loadings import FACTORS
 from gmm_em._distribution.parameters import LEAST_WEIGHT, Parameters
 from gmm_em._engine.fit import fit
 from gmm_em._engine.reporting import Reporter
+from gmm_em._engine.start import Start
 from gmm_em._estimators.plan import Plan
 from gmm_em._models.degeneracy import has_collapsed, revived
 from gmm_em._models.safeguards import holds_answers
@@ -186,9 +187,12 @@ def _fitted(
         plan = plan.hurried(effort)
         request = plan.request(data, plan.model(data))
         is_searched = plan.init is None and not (plan.given.n_given or holds_answers(data))
-        start, geometry = plan.start(request), request.model.geometry
+        geometry = request.model.geometry
+        start: Start
         if near and is_searched and (geometry is not FACTORS or near.geometry is FACTORS):
             start = Ready(request.beginning(near.converted(geometry), is_near=not effort.is_rough))
+        else:
+            start = plan.start(request)
         result = fit(data, start, plan.stopping, Reporter())
     except FitError as error:
         return replace(outcome, skipped=f"Collapsed. {error}")

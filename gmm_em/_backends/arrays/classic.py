@@ -56,9 +56,8 @@ class Classic(Way):
             return -2 * white_means * factors, np.broadcast_to(factors**2, white_means.shape)
         if self.is_shared:
             return -2 * white_means, np.ones(len(white_means))
-        return -2 * np.vecmat(white_means, factors), (factors.mT @ factors).reshape(
-            len(factors), -1
-        )
+        precisions = (factors.mT @ factors).reshape(len(factors), -1)
+        return -2 * np.vecmat(white_means, factors), precisions
 
     def _terms(self, rows: AnyArray) -> AnyArray:
         """For t = row - origin: t, its products, and 1. A shared covariance whitens t first."""

@@ -75,7 +75,7 @@ def promoted(
     else:
         return start
     model = model.safeguarded(start, data, model.statistics_of(start) * data.totals.weight)
-    chance = gain_by_chance(model, start, n_rows)
+    chance = gain_by_chance(model, start.means, n_rows)
     # These steps cost little, so a slow run may go on for longer than the final one would.
     rule = NearOptimum(AUTO_TOL["likelihood"] + margin * chance, chance / 3, last_gain=last_gain)
     try:

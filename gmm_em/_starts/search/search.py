@@ -10,7 +10,7 @@ import numpy as np
 
 from gmm_em._data.training import TrainingData
 from gmm_em._distribution.parameters import Parameters
-from gmm_em._engine.stopping import AUTO_TOL
+from gmm_em._engine.stopping import AUTO_TOL, gain_by_chance
 from gmm_em._models.protocol import Model
 from gmm_em._models.safeguards import holds_answers
 from gmm_em._runtime.arrays import Array
@@ -69,8 +69,8 @@ class Search:
         if not (self.effort.wants_groups and has_spare(winner)):
             return 0.0
         # A component that is spare in the subsample may not be among all the rows.
-        size = self.model.count_parameters(self.n_components, winner.means.shape[1])
-        return min(_GAIN_WITH_SPARE, _SPARE_BY_CHANCE * size / (2 * self.data.totals.n_counted))
+        chance = gain_by_chance(self.model, winner.means, self.data.totals.n_counted)
+        return min(_GAIN_WITH_SPARE, _SPARE_BY_CHANCE * chance)
 
     def division(self, rng: np.random.Generator, n_searches: int = 1) -> Array:
         """Only the component of each row of the subsample."""
