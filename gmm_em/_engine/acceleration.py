@@ -70,7 +70,8 @@ class Accelerator:
         weights, means, covariances, levels = coordinates.parts(position, near)
         if (weights < _LEAST_KEPT * near.weights).any():
             return None
-        if self.model.noise and 1 - weights.sum() < _LEAST_KEPT * near.noise_weight:
+        noise = near.noise_weight
+        if noise > coordinates.LIGHTEST and 1 - weights.sum() < _LEAST_KEPT * noise:
             return None
         if not is_positive_definite(covariances - _LEAST_KEPT * near.covariances):
             return None

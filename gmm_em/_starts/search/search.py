@@ -53,7 +53,7 @@ class Search:
             return from_owners(model, self.subsample, np.zeros(len(self.subsample.weights)), 1), 0
         with serial_blas():
             if cover := covering(self.points, n_components, rng):
-                return promoted(data, self.points, *cover), 0
+                return promoted(data, self.points, *cover), math.inf if holds_answers(data) else 0
             winner = self._best(rng, n_searches)
             last_gain, is_rough = self._last_gain(winner), self.effort.is_rough
             start = spare_given_to_spike(winner) or polished(winner, is_rough, last_gain)
